@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import platform
 import re
@@ -9,8 +10,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from conformance.outcome import SetupError
 from conformance.race import build
-from conformance.setting import Fabric, Peer, Port
+from conformance.setting import TREE_FACTS, TREE_VARIABLE, Fabric, Peer, Port
 from conformance.verbs import sides, sysfs
 
 _VARIABLES = ("MLX4_", "MLX5_", "MLX_", "RDMAV_", "IBV_", "HUGE_", "VERBS_LOG_", "RDMACM_")
@@ -72,9 +74,24 @@ def of_port(port: Port, fabric: Fabric) -> dict[str, Any]:
             "address": domain.address.ip,
             "capabilities": capabilities,
             "environment": _environment(port.driver),
+            **tree_of(verbs, provider),
         }
     finally:
         domain.close()
+
+
+def tree_of(*libraries: str) -> dict[str, Any]:
+    """The source tree that is under test, if any. No other library may pass for one of its."""
+    if not (folder := os.environ.get(TREE_VARIABLE)):
+        return {}
+    tree = json.loads(Path(folder, TREE_FACTS).read_text(encoding="utf-8"))
+    for library in libraries:
+        if Path(library).parent != Path(folder).resolve():
+            raise SetupError(
+                f"The device runs on {library}, which was not built from {tree['path']}. "
+                "Check LD_PRELOAD and LD_LIBRARY_PATH."
+            )
+    return {"rdma_core_tree": tree}
 
 
 def release_of(library: str) -> str:
