@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from conformance.render.changes import as_text
+from conformance.render.models import device_title
 from conformance.render.progress import say
 from conformance.render.text import one_line
 from conformance.results.diff import compare, pair_up
@@ -35,4 +36,4 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _name(each: Found) -> str:
-    return one_line(each.file)
+    return device_title(one_line(each.file), each.results.facts)

@@ -118,10 +118,10 @@ def _test(run: Run, target: Target, extra: Sequence[str]) -> None:
     arguments += extra or [f"-pno:{name}" for name in IDLE_PLUGINS]
     arguments += dict.fromkeys(str(SUITES / case.file.partition("/")[0]) for case in cases)
 
-    title = f"Testing {target.label}: {count(len(cases), 'case')}, {options.profile} profile"
+    title = f"Testing {target.title}: {count(len(cases), 'case')}, {options.profile} profile"
     say(printable(f"{title}, resumed after {len(target.done)}" if target.done else title))
     left = len(cases) if options.profile == "soak" else len(cases) - len(target.done)
-    progress = None if extra else Progress(target.label, max(left, 1))
+    progress = None if extra else Progress(target.title, max(left, 1))
     plan = Plan(options, cases, [target], watched=bool(extra), spent=run.spent(target))
     controller = Controller(run, plan, progress)
     with tempfile.TemporaryDirectory(prefix="rdma-conformance-") as scratch:

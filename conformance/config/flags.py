@@ -6,6 +6,9 @@ from argparse import SUPPRESS
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+# How the user started us, for replay commands. scripts/run sets it, as it puts nothing on PATH.
+PROGRAM_VARIABLE = "RDMA_CONFORMANCE_PROGRAM"
+
 
 class Flag(NamedTuple):
     name: str

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
+from conformance.config.flags import PROGRAM_VARIABLE
 from conformance.lab import recovery
 from conformance.lab.guests import DEFAULT_GUEST, GUESTS
 from conformance.lab.host import say, termination_as_interrupt
@@ -119,7 +121,11 @@ def _run_in(job: Job, folder: Path, resume: bool, reboots: int) -> int:
         job,
         share=folder,
         console=folder / "console.log",
-        environment={"RDMA_CONFORMANCE_LAB": job.guest, "RDMA_CONFORMANCE_OUT_LABEL": str(folder)},
+        environment={
+            "RDMA_CONFORMANCE_LAB": job.guest,
+            "RDMA_CONFORMANCE_OUT_LABEL": str(folder),
+            PROGRAM_VARIABLE: os.environ.get(PROGRAM_VARIABLE, ""),
+        },
     )
     try:
         return _boot_until_done(job, kinds, folder, resume, reboots)

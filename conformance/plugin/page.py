@@ -60,6 +60,7 @@ class Page:
     def __init__(self, run: Run, targets: Sequence[Target]) -> None:
         self._run, self._targets = run, targets
         self._columns = {k: v for k, v in COLUMNS.items() if k != "device" or len(targets) > 1}
+        self._titles = {target.label: target.title for target in targets}
         self._groups: Counter[str] = Counter()
         self._data: Any = None
 
@@ -70,7 +71,7 @@ class Page:
         table: dict[str, Any] = session.config.stash.setdefault(metadata_key, {})
         for target in self._targets:
             journal = self._run.journals[target.label]
-            prefix = f"{printable(target.label)} " if len(self._targets) > 1 else ""
+            prefix = f"{printable(target.title)} " if len(self._targets) > 1 else ""
             run = {("peer_settings" if k == "peer" else k): v for k, v in journal.run.items()}
             facts = {key: fact for key, fact in journal.facts.items() if key not in journal.device}
             for key, value in {**facts, "device": journal.device, **run}.items():
@@ -79,7 +80,7 @@ class Page:
     def pytest_html_report_title(self, report: Any) -> None:
         self._data = report
         # The one string that pytest-html escapes itself.
-        report.title = printable(f"RDMA conformance: {', '.join(t.label for t in self._targets)}")
+        report.title = printable(f"RDMA conformance: {', '.join(t.title for t in self._targets)}")
 
     def pytest_html_results_table_header(self, cells: list[str]) -> None:
         heads = [
@@ -102,7 +103,7 @@ class Page:
             values = {
                 "result": GROUPS[result.verdict],
                 "verdict": verdict_label(result),
-                "device": report.rdma_device,
+                "device": self._titles[report.rdma_device],
                 "rule": result.rule,
                 "testId": result.id,
                 "finding": " \N{EM DASH} ".join(filter(None, finding)),

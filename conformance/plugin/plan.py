@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from conformance.config.errors import UsageError, suggest
+from conformance.config.flags import PROGRAM_VARIABLE
 from conformance.config.options import Options
 from conformance.config.ports import PortName, port_label
 from conformance.config.providers import Provider, load_expectations, load_providers, provider_for
@@ -21,6 +22,7 @@ from conformance.plugin.kernel import why_unreadable
 from conformance.plugin.probe import Probe
 from conformance.plugin.resume import resumed
 from conformance.plugin.selection import check_reach, requirements, select_cases
+from conformance.render.models import device_title
 from conformance.results.expectations import Deviation
 from conformance.rules import catalogue
 from conformance.setting import Fabric, Peer, Port, Setting
@@ -62,6 +64,11 @@ class Target:
     def label(self) -> str:
         return port_label(self.port)
 
+    @property
+    def title(self) -> str:
+        """The label as people are shown it."""
+        return device_title(self.label, self.facts)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -101,12 +108,15 @@ class Plan:
         )
         names = ["device", "gid-index", "peer-process", "case", "profile", "round", "trials"]
         names += ["seed", "timeout-scale", "disruptive"]
-        if guest := os.environ.get(LAB_VARIABLE):
+        if model := target.facts.get("model"):
+            command = ["lab", "--model", model, *shlex.split(options.lab_arguments)]
+        elif guest := os.environ.get(LAB_VARIABLE):
             command = ["lab", "--guest", guest, *shlex.split(options.lab_arguments)]
         else:
             command = ["run"]
             names += ["soft", "config", "peer", "peer-device", "lossy"]
-        return shlex.join(["rdma-conformance", *command, *options.arguments(names)])
+        program = os.environ.get(PROGRAM_VARIABLE) or "rdma-conformance"
+        return shlex.join([program, *command, *options.arguments(names)])
 
 
 def read_request(options: Options) -> Request:

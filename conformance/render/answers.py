@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from conformance.render.models import Decider, decider
 from conformance.results.standing import Standing, depends_on_timing, distinguishing
 from conformance.results.wording import count
 from conformance.rules import QUESTIONS
@@ -23,6 +24,7 @@ _MOST_VALUES = 8
 class Finding(NamedTuple):
     standing: Standing
     text: str
+    decider: Decider | None
 
 
 class Answer(NamedTuple):
@@ -37,35 +39,48 @@ def wording() -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name("answers.toml").read_text(encoding="utf-8"))
 
 
-def answers(rules: Mapping[str, Standing]) -> list[Answer]:
-    """`rules` holds every rule of the catalogue."""
+def answers(rules: Mapping[str, Standing], model: str = "") -> list[Answer]:
+    """`rules` holds every rule of the catalogue. `model` names the adapter's model, if any."""
     found = []
     for question, words in zip(QUESTIONS, wording()["answer"]):
         own = [rules[rule] for rule in question.rules]
-        headline = " ".join(dict.fromkeys(_headline(words, own)))
-        findings = [Finding(each, _finding(each)) for each in own]
+        deciders = {each.rule: decider(each.rule, model) for each in own if _has_spoken(each)}
+        sentences = (_marked(text, deciders.get(rule)) for rule, text in _headline(words, own))
+        headline = " ".join(dict.fromkeys(sentences))
+        findings = [Finding(each, _finding(each), deciders.get(each.rule)) for each in own]
         found.append(Answer(words["topic"], question.text, headline, findings))
     return found
 
 
-def _headline(words: Mapping[str, Any], own: list[Standing]) -> Iterator[str]:
+def _has_spoken(standing: Standing) -> bool:
+    return bool(standing.judged or standing.failures)
+
+
+def _marked(sentence: str, source: Decider | None) -> str:
+    assumed = source and source.is_assumption
+    return f"{sentence.removesuffix('.')} (the model's assumption)." if assumed else sentence
+
+
+def _headline(words: Mapping[str, Any], own: list[Standing]) -> Iterator[tuple[str, str]]:
+    """Each sentence, after the rule that it comes from."""
     pillars = [each for rule in words["rests_on"] for each in own if each.rule == rule]
-    if any(each.failures for each in pillars):
-        yield words["broken"]
-    elif pillars[0].counts["pass"]:
-        yield words["holds"]
-    elif pillars[0].observations:
-        yield "This transport makes no promise."
-    elif pillars[0].state == "unsupported":
-        yield "Not supported here."
+    first = pillars[0]
+    if broken := [each.rule for each in pillars if each.failures]:
+        yield broken[0], words["broken"]
+    elif first.counts["pass"]:
+        yield first.rule, words["holds"]
+    elif first.observations:
+        yield first.rule, "This transport makes no promise."
+    elif first.state == "unsupported":
+        yield first.rule, "Not supported here."
     else:
-        yield "This run does not show."
+        yield first.rule, "This run does not show."
     for each in own:
         if each.failures and each not in pillars:
-            yield wording()["warning"].get(each.rule, f"{each.rule} has failures here.")
+            yield each.rule, wording()["warning"].get(each.rule, f"{each.rule} has failures here.")
         for part, text in wording()["observed"].get(each.rule, {}).get("headline", {}).items():
             if any(part in value for value in each.observations):
-                yield text
+                yield each.rule, text
 
 
 def _finding(standing: Standing) -> str:

@@ -29,7 +29,6 @@ def evidence(case: CaseResult) -> str:
 def bug_report(overview: Overview, cause: Cause) -> str:
     case = cause.examples[0][0]
     rule = catalogue().get(case.rule)
-    provider = one_line(overview.results.device["provider"])
     extent = f"{count(len(cause.cases), 'case')} failed, in {listed(cause.rules, 10)}"
     if cause.common:
         extent += f", all with {', '.join(cause.common)}"
@@ -45,6 +44,7 @@ def bug_report(overview: Overview, cause: Cause) -> str:
         "Known cause": cause.known and f"{_wrapped(cause.title)}\n{cause.known.get('link', '')}",
         "To reproduce": replay(case),
         "System": "\n".join(f"{name}: {value}" for name, value in system),
+        "Not seen on hardware": _wrapped(overview.caveat),
         f"Evidence from {case.id}": evidence(case),
     }
     blocks = [
@@ -52,7 +52,8 @@ def bug_report(overview: Overview, cause: Cause) -> str:
         for title, text in sections.items()
         if isinstance(text, str) and text
     ]
-    return printable("\n\n".join([f"Subject: {provider} breaks {case.rule}", *blocks]) + "\n")
+    subject = f"Subject: {overview.provider} breaks {case.rule}"
+    return printable("\n\n".join([subject, *blocks]) + "\n")
 
 
 def _wrapped(text: str) -> str:

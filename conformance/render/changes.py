@@ -31,7 +31,18 @@ def headline(difference: Difference) -> str:
         tell(difference.fixes, "fixed"),
         tell(difference.observations, "with a changed observation"),
     ]
-    return ", ".join(filter(None, parts)) + "."
+    return _unlike(difference) + ", ".join(filter(None, parts)) + "."
+
+
+def _unlike(difference: Difference) -> str:
+    """Two ports that are named alone are compared whatever they are."""
+    if "model" not in difference.environment:
+        return ""
+    old, new = (
+        "a real device" if model == "none" else f"the {model} model"
+        for model in difference.environment["model"]
+    )
+    return f"This compares {old} with {new}, so a change may be the model's. "
 
 
 def sections(difference: Difference) -> dict[str, list[Item]]:

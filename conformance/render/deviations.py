@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from conformance.config.providers import load_providers
+from conformance.render.models import MODELLED, caveat
 from conformance.results.expectations import Deviation
 from conformance.rules import catalogue
 
@@ -16,7 +17,7 @@ _HEAD = """\
 Each was found by a case in [the lab](lab.md), and traced to the source of the driver or its
 library. They still run and still show as failures; see
 [known deviations](results.md#known-deviations). A range ends at the fix, or else at the first of
-the lab's kernels without the fault. For mlx4 and mlx5, see [Running on hardware](hardware.md).
+the lab's kernels without the fault.
 """
 
 
@@ -27,7 +28,11 @@ def page() -> str:
 def _lines() -> Iterator[str]:
     for provider in load_providers(catalogue()):
         if provider.deviations:
-            yield f"\n## {provider.name}\n\n| fails | only | cause |\n|---|---|---|"
+            if provider.name in MODELLED:
+                yield f"\n## {provider.name} (model)\n\n{caveat({'model': provider.name})}"
+            else:
+                yield f"\n## {provider.name}"
+            yield "\n| fails | only | cause |\n|---|---|---|"
             yield from map(_row, provider.deviations)
 
 

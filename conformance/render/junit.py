@@ -24,6 +24,7 @@ def junit(overview: Overview) -> str:
     )
     started = f" timestamp={_quoted(run['started'][:19])}" if "started" in run else ""
     properties = [*overview.system, *((key, run[key]) for key in ("profile", "seed") if key in run)]
+    properties += [("scope", overview.caveat)] if overview.caveat else []
     suite = escape(overview.label)
     lines = [
         '<?xml version="1.0" encoding="UTF-8"?>',
@@ -34,7 +35,8 @@ def junit(overview: Overview) -> str:
         "</properties>",
     ]
     # GitLab merges cases of one class and name, even from different files.
-    prefix = f"{run['lab']}.{overview.label}" if run.get("lab") else overview.label
+    place = f"{overview.model}-model" if overview.model else run.get("lab")
+    prefix = f"{place}.{overview.port}" if place else overview.port
     classes = {rule: _quoted(f"{prefix}.{rule}") for rule in {case.rule for case in cases}}
     lines += [
         f"<testcase classname={classes[case.rule]} name={_quoted(case.id)} "

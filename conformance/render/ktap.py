@@ -17,6 +17,7 @@ _DIRECTIVES = {"hang": " # TIMEOUT", "error": " # ERROR"}
 def ktap(overview: Overview) -> str:
     rules = grouped([*overview.results.cases, *run_problem(overview)], lambda case: case.rule)
     lines = ["KTAP version 1", f"1..{len(rules)}", f"# {_safe(overview.verdict)}"]
+    lines += [f"# {overview.caveat}"] if overview.caveat else []
     lines += [f"# {name}: {_safe(value)}" for name, value in overview.system]
     for number, (rule, cases) in enumerate(rules.items(), 1):
         endings = [_ending(case, overview.strict) for case in cases]

@@ -20,7 +20,7 @@ def markdown(overview: Overview, since: Difference | None = None) -> str:
         f"# RDMA conformance: {_text(overview.label)}",
         f"Verdict: {_text(overview.verdict)}",
         _text(f"{overview.extent} Cases: {tally(overview.results.counts()) or 'none'}."),
-        _text(f"Tested on {system}."),
+        _text(f"Tested on {system}. {overview.caveat}".rstrip()),
     ]
     if since:
         blocks.append(f"Since the earlier run: {_text(changes.headline(since))}")

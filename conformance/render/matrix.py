@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from conformance.render.models import device_title
 from conformance.render.overview import Overview
 from conformance.render.pages import fill
 from conformance.results.standing import Standing, depends_on_timing, grouped
@@ -23,6 +24,11 @@ class Column(NamedTuple):
     overview: Overview
     name: str  # the folder, which tells like devices apart
     report: str  # the address of its page
+
+    @property
+    def title(self) -> str:
+        words = [word for word in self.name.split("/") if word != self.overview.model]
+        return device_title(" ".join(words), self.overview.results.facts)
 
 
 def section_of(row: Sequence[Standing]) -> str:

@@ -6,6 +6,7 @@ from collections import Counter
 from functools import cached_property
 
 from conformance.render.answers import Answer, answers
+from conformance.render.models import caveat, device_title, model_of
 from conformance.render.text import listed, one_line
 from conformance.results.causes import Cause, causes
 from conformance.results.model import DeviceResults
@@ -33,7 +34,10 @@ class Overview:
         self.results = results
         device = results.device
         port = device.get("port", 1)
-        self.label = one_line(device["name"] if port == 1 else f"{device['name']}:{port}")
+        self.port = one_line(device["name"] if port == 1 else f"{device['name']}:{port}")
+        self.label = device_title(self.port, results.facts)
+        self.provider = device_title(one_line(device["provider"]), results.facts)
+        self.model, self.caveat = model_of(results.facts), caveat(results.facts)
         self.strict = bool(results.run.get("strict"))
         self.rules: dict[str, Standing] = standings(results.cases, catalogue())
         self.status, self.reason = exit_status([results], self.strict)
@@ -44,7 +48,7 @@ class Overview:
 
     @cached_property
     def answers(self) -> list[Answer]:
-        return answers(self.rules)
+        return answers(self.rules, self.model)
 
     @cached_property
     def cases_by_state(self) -> Counter[str]:
@@ -59,6 +63,7 @@ class Overview:
         facts, device = self.results.facts, self.results.device
         rows = {
             "provider": device["provider"],
+            "model": self.model,
             "kernel": facts.get("kernel"),
             "rdma-core": facts.get("rdma_core"),
             "firmware": None if facts.get("firmware") == "0.0.0" else facts.get("firmware"),
@@ -67,6 +72,8 @@ class Overview:
             "traffic": facts.get("traffic"),
             "guest": self.results.run.get("lab"),
         }
+        if self.model:  # none of these took part
+            rows.update(kernel=None, firmware=None, guest=None)
         return [(name, one_line(value)) for name, value in rows.items() if value]
 
     @property

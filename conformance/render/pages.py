@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
+from conformance.render.models import decider
 from conformance.render.overview import STATE_LABELS
 from conformance.render.text import listed, printable, shortened, tally
 from conformance.results.wording import count
@@ -56,7 +57,7 @@ def _environment() -> jinja2.Environment:
         optimized=False,  # a template runs once, so compiling it is most of its cost
     )
     environment.globals.update(
-        asset=_asset, count=count, listed=listed, shortened=shortened, tally=tally
+        asset=_asset, count=count, decider=decider, listed=listed, shortened=shortened, tally=tally
     )
     environment.globals.update(LABELS=STATE_LABELS, is_web_link=_is_web_link, with_code=_with_code)
     return environment

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from conformance.render.models import caveat, model_of
 from conformance.render.text import printable, tally
 from conformance.results.model import JUDGED, CaseResult, DeviceResults
 from conformance.results.wording import count
@@ -12,9 +13,10 @@ MOST_GROUPS = 20
 
 
 def heading(label: str, provider: str, facts: dict[str, object]) -> str:
-    parts = [provider]
+    model = model_of(facts)
+    parts = [f"{model} model" if model else provider]
     for title, key in (("kernel ", "kernel"), ("rdma-core ", "rdma_core"), ("", "traffic")):
-        if facts.get(key):
+        if facts.get(key) and not (model and key == "kernel"):
             parts.append(f"{title}{facts[key]}")
     return printable(f"{label} ({', '.join(parts)})")
 
@@ -23,6 +25,8 @@ def summarize(label: str, results: DeviceResults, files: Iterable[str]) -> str:
     cases = results.cases
     title = heading(label, results.device["provider"], results.facts)
     lines = [f"{title}: {tally(results.counts()) or 'no cases'}"]
+    if scope := caveat(results.facts):
+        lines.append(f"  {scope}")
     if rounds := max((case.rounds or 0 for case in cases), default=0):
         lines.append(f"  Soaked for {count(rounds, 'round')}.")
     if not results.run["complete"]:

@@ -119,7 +119,10 @@ def _environment(old: DeviceResults, new: DeviceResults) -> dict[str, tuple[str,
 
 
 def pair_up(old: Sequence[Found], new: Sequence[Found]) -> list[tuple[Found | None, Found | None]]:
-    """Each port with its earlier self, and then those that only one of the runs has."""
+    """Each port with its earlier self, and then those that only one of the runs has.
+
+    A model has the name and the provider of real hardware, but is paired only with itself.
+    """
 
     def port(each: Found) -> tuple[Any, ...]:
         return each.results.device["name"], each.results.device.get("port", 1)
@@ -135,8 +138,8 @@ def pair_up(old: Sequence[Found], new: Sequence[Found]) -> list[tuple[Found | No
     pairs: list[tuple[Found | None, Found | None]] = []
     before, after = list(old), list(new)
     for key in keys:
-        later = grouped(after, key)
-        for value, group in grouped(before, key).items():
+        later = _by_model(after, key)
+        for value, group in _by_model(before, key).items():
             if len(group) == len(later.get(value, ())) == 1:
                 pairs.append((group[0], later[value][0]))
                 before = [each for each in before if each is not group[0]]
@@ -145,3 +148,9 @@ def pair_up(old: Sequence[Found], new: Sequence[Found]) -> list[tuple[Found | No
     if pairs and Path() in (old[0].below, new[0].below):
         return pairs
     return [*pairs, *((each, None) for each in before), *((None, each) for each in after)]
+
+
+def _by_model(
+    found: Sequence[Found], key: Callable[[Found], Hashable]
+) -> dict[Hashable, list[Found]]:
+    return grouped(found, lambda each: (str(each.results.facts.get("model")), key(each)))

@@ -82,11 +82,19 @@ class Standing:
 
     @property
     def excuse(self) -> str:
-        """The commonest reason why a case was not judged."""
-        reasons = Counter(c.message for c in self.cases if c.message and c.verdict not in JUDGED)
-        if reasons:
-            return reasons.most_common(1)[0][0]
+        """Why the case that came nearest to a verdict got none.
+
+        The commonest reason would mislead: most rows are for QP types that a device may not have.
+        """
+        unjudged = [case for case in self.cases if case.message and case.verdict not in JUDGED]
+        if unjudged:
+            return min(unjudged, key=_distance_from_a_verdict).message or ""
         return "The run ended first." if self.counts["not-run"] else "It was not selected."
+
+
+def _distance_from_a_verdict(case: CaseResult) -> tuple[int, bool]:
+    """Ties go to the earlier row, which has the plainer parameters."""
+    return STATES.index(state_of(case)), case.params.get("qp", "rc") != "rc"
 
 
 def standings(cases: Iterable[CaseResult], order: Iterable[str] = ()) -> dict[str, Standing]:

@@ -82,6 +82,19 @@ def test_an_answer_follows_its_rule(verdicts, headline):
     assert Overview(results(*cases)).answers[0].headline == headline
 
 
+def test_an_answer_gives_the_reason_that_is_about_its_rule():
+    def unjudged(row, message, verdict="unsupported"):
+        return case(f"inline.copied-by-setter/a/{row}", verdict, message=message)
+
+    def finding(*cases):
+        return Overview(results(*cases)).answers[0].findings[1].text
+
+    rows = [unjudged(f"qp=uc,n={n}", "No UC.") for n in range(7)]
+    rows.append(unjudged("qp=rc", "No ibv_wr_*."))
+    assert finding(*rows) == "Not judged. No ibv_wr_*."
+    assert finding(*rows, unjudged("qp=ud", "No hold.", "inconclusive")) == "Not judged. No hold."
+
+
 def test_an_answer_says_which_rows_saw_what():
     seen = {"flag": "never seen early", "last-byte": "seen before the rest"}
     cases = [

@@ -2,6 +2,8 @@
 
 import os
 
+from runner_sandbox import port
+
 CASES = """
 @must
 @rows(1, 2)
@@ -25,3 +27,17 @@ def test_a_drafted_expectation_quiets_its_failure_and_no_other(sandbox):
     done = sandbox.cli("run", "--expect", "site.toml", "--out", "other", env=other)
     assert done.returncode == 1 and "match nothing:\n    site.toml, deviation 1" in done.stdout
     assert len(sandbox.results(out="other")["unmatched_expectations"]) == 1
+
+
+def test_a_run_on_a_model_says_so_and_is_replayed_as_it_was_started(sandbox):
+    sandbox.cases(CASES)
+    sandbox.host(port(), facts={"model": "mlx4"})
+    done = sandbox.run("--seed", "7", env={"RDMA_CONFORMANCE_PROGRAM": "my checkout/scripts/run"})
+    assert "Testing fake0 (mlx4 model):" in done.stdout
+    assert "fake0 (mlx4 model, rdma-core" in done.stdout
+    page = (sandbox.root / "out/fake0/cases.html").read_text()
+    assert "RDMA conformance: fake0 (mlx4 model)" in page and "not silicon" in page
+    assert sandbox.by_name()["it/n=2"]["evidence"]["replay"] == (
+        "'my checkout/scripts/run' lab --model mlx4 --device fake0:1 "
+        "--case inline.gather/it/n=2 --seed 7"
+    )
