@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from conformance import __version__
-from conformance.commands.refusal import guarded
 from conformance.config.errors import UsageError, suggest
 from conformance.config.flags import FLAGS, add_flags
+from conformance.render.refusal import guarded
 
 COMMANDS = {
     "run": "test this host's devices",

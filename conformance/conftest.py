@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pytest
 
-from conformance.plugin.entry import ACTIVE
+from conformance.plugin.keys import ACTIVE
 
 
 def pytest_ignore_collect(config: pytest.Config) -> bool | None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import sys
 
-from conformance.config.draft import draft
 from conformance.config.errors import UsageError
+from conformance.render.draft import draft
 from conformance.render.progress import complain
 from conformance.results.folder import cannot_write
 from conformance.results.reading import find, once

@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from conformance.outcome import Record
+from conformance.plugin import internals
 from conformance.plugin.inventory import SUITES, Case, case_id
 from conformance.plugin.plan import Plan, Target
 from conformance.setting import Setting
@@ -109,7 +110,7 @@ class Collector:
         row, number = (callspec.id if callspec else ""), 0
         if callspec and len(self._targets) > 1:
             number = callspec.params["setting"]
-            row = "-".join(callspec._idlist[:-1])
+            row = internals.row_id_without_last(item)
         rule = self._rules.get((_file(item.path), item.originalname), "")
         return self._cases.get(case_id(rule, item.originalname, row)), number
 
@@ -120,9 +121,8 @@ def ready_arguments(item: pytest.Function) -> dict[str, object]:
     if not any(mark.kwargs or mark.args[2:] for mark in item.iter_markers("parametrize")):
         ready.update(item.callspec.params if hasattr(item, "callspec") else {})
     ready["setting"], ready["record"] = item.stash[GIVEN]
-    definitions = item._fixtureinfo.name2fixturedefs
     # A second definition is a conftest's override, which must run.
-    return {name: value for name, value in ready.items() if len(definitions.get(name, ())) == 1}
+    return {name: value for name, value in ready.items() if internals.has_one_fixture(item, name)}
 
 
 def _file(path: Path) -> str:

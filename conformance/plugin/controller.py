@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import pickle
-import queue
 import tempfile
 import threading
 from collections.abc import Generator
@@ -13,12 +12,12 @@ from typing import Any
 
 import pytest
 
+from conformance.plugin import internals
 from conformance.plugin.collect import Collector
-from conformance.plugin.entry import CONTROLLER, WORKER_INPUT
 from conformance.plugin.execute import QUESTIONS, Executor
+from conformance.plugin.keys import CONTROLLER, WORKER_INPUT
 from conformance.plugin.page import Page
 from conformance.plugin.plan import Plan
-from conformance.plugin.processes import CoreLock, Interrupts
 from conformance.plugin.reports import publish, result_of
 from conformance.plugin.run import INTERRUPTED, Run
 from conformance.plugin.suspects import Suspects, unexplained
@@ -62,7 +61,7 @@ class Controller:
             folder = tempfile.TemporaryDirectory(prefix="rdma-conformance-")
             node.config.add_cleanup(folder.cleanup)
             self._lock_folder = Path(folder.name).name
-        channel = node.gateway.newchannel()
+        channel = internals.new_channel(node)
 
         def hear(data: bytes) -> None:
             event = pickle.loads(data)
@@ -213,39 +212,3 @@ class Conclusion:
         for target in self._run.plan.targets:
             terminalreporter.write_line(self._run.summary(target))
         terminalreporter.write_line(self._run.status()[1])
-
-
-def start_worker(config: pytest.Config, given: tuple[bytes, Any, str]) -> None:
-    """Set up one of xdist's workers with what `pytest_configure_node` sent."""
-    pickled, channel, lock_folder = given
-    plan: Plan = pickle.loads(pickled)
-    lock = CoreLock(Path(tempfile.gettempdir(), lock_folder))
-
-    answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-
-    def sink(*event: object) -> Any:
-        with contextlib.suppress(OSError):  # the controller has gone, and `obey` hears of it
-            channel.send(pickle.dumps(event))
-        if event[0] not in QUESTIONS:
-            return None
-        answer = None if executor.cancelled else answers.get()
-        if answer is None:
-            raise KeyboardInterrupt
-        return pickle.loads(answer)
-
-    executor = Executor(plan, sink, lock)
-
-    def obey(message: str | bytes | None) -> None:
-        """The label of a halted port, an answer, or None at the end."""
-        if isinstance(message, str):
-            executor.halted.add(message)
-        else:
-            executor.cancelled |= message is None
-            answers.put(message)
-
-    channel.setcallback(obey, endmarker=None)
-    held = contextlib.ExitStack()
-    held.enter_context(Interrupts().installed())
-    config.add_cleanup(held.close)
-    config.pluginmanager.register(Collector(plan))
-    config.pluginmanager.register(executor)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 
 import pytest
 
 from conformance.config.flags import FLAGS, add_flags
+from conformance.plugin import internals
+from conformance.plugin.keys import ACTIVE, CONTROLLER, PREFIX, WORKER_INPUT
 
-PREFIX = "rdma-"
-CONTROLLER = "rdma-controller"
-WORKER_INPUT = "rdma_conformance"
-ACTIVE = pytest.StashKey[bool]()
 TWINS = [flag for flag in FLAGS if flag.name not in ("jobs", "lab-arguments")]  # --jobs is -n
 
 
@@ -25,7 +22,7 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
     worker_input = getattr(config, "workerinput", None)
     if worker_input is not None:
         if WORKER_INPUT in worker_input:
-            from conformance.plugin.controller import start_worker
+            from conformance.plugin.worker import start_worker
 
             _activate(config)
             start_worker(config, worker_input[WORKER_INPUT])
@@ -56,4 +53,4 @@ def _names_the_suite(config: pytest.Config, argument: str) -> bool:
 def _activate(config: pytest.Config) -> None:
     config.stash[ACTIVE] = True
     # Rewritten assertions take the repr of their operands, which verbs objects may not survive.
-    sys.meta_path[:] = [f for f in sys.meta_path if type(f).__name__ != "AssertionRewritingHook"]
+    internals.stop_rewriting_assertions()

@@ -12,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from conformance.plugin import internals
 from conformance.plugin.child import Child, ChildLost
 from conformance.plugin.collect import JOB, Job
 from conformance.plugin.kernel import Heard, KernelLog
@@ -279,7 +280,7 @@ class Executor:
             self._child_serves = label
             self._child = Child(
                 Server(self._plan, self._items, shares_port=self._lock is not None).serve,
-                finish=lambda: item.session._setupstate.teardown_exact(None),
+                finish=lambda: internals.tear_down(item.session, None),
                 capture=item.config.getoption("capture", "fd") != "no",
                 cancelled=lambda: self.cancelled,
             )

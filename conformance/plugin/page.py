@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from conformance.plugin import internals
 from conformance.plugin.plan import Target
 from conformance.plugin.reports import result_of
 from conformance.plugin.run import Run
@@ -117,8 +118,7 @@ class Page:
             data[:] = [escape(describe(result))]
 
     def pytest_html_results_summary(self, prefix: list[str]) -> None:
-        for group, outcome in self._data.outcomes.items():
-            outcome["value"] = self._groups[group]
+        internals.set_page_totals(self._data, self._groups)
         prefix.append(STYLE)
         for target in self._targets:
             summary = summarize(target.label, self._run.snapshot(target), files=())

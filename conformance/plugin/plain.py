@@ -9,14 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from conformance.commands.refusal import guarded
 from conformance.config.errors import UsageError
 from conformance.config.options import Options, parse_options
+from conformance.plugin import internals
 from conformance.plugin.collect import Collector
 from conformance.plugin.controller import Conclusion, Controller
-from conformance.plugin.entry import PREFIX
+from conformance.plugin.keys import PREFIX
 from conformance.plugin.plan import Plan, read_request
 from conformance.plugin.run import open_run
+from conformance.render.refusal import guarded
 
 # These pytest options run no case, so they need no device.
 LISTINGS = ("collectonly", "markers", "showfixtures", "show_fixtures_per_test")
@@ -45,8 +46,8 @@ def refuse_unavailable(config: pytest.Config) -> None:
 
 
 def remote_specs(config: pytest.Config) -> list[str]:
-    """What --tx was given, unless it is all local. xdist overwrites the option when it sees -n."""
-    specs = list(getattr(config.known_args_namespace, "tx", None) or ())
+    """What --tx was given, unless it is all local."""
+    specs = internals.given_tx(config)
     local = (re.match(r"([0-9]+\*)?popen(//|$)", spec) for spec in specs)
     return [] if all(local) else specs
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pytest
 
 from conformance import outcome
+from conformance.plugin import internals
 from conformance.plugin.collect import GIVEN, JOB, Job, ready_arguments
 from conformance.plugin.plan import Plan
 from conformance.plugin.verdicts import flatten, judge
@@ -72,7 +73,6 @@ class Server:
         job: Job = item.stash[JOB]
         record = outcome.Record()
         item.stash[GIVEN] = (self._plan.setting(job.target, job.case, request.round), record)
-        fixtures = item.session._setupstate
         problems: list[BaseException] = []
         me = os.getpid()
         meter = self._meter_for(job)
@@ -84,11 +84,9 @@ class Server:
             return Reply(result, final, lost)
 
         try:
-            if not item._request:
-                item._initrequest()
+            internals.prepare(item)
             item.funcargs.update(ready_arguments(item))
-            fixtures.teardown_exact(item)
-            fixtures.setup(item)
+            internals.set_up(item)
             item.runtest()
         except BaseException as problem:
             problems.append(problem)
@@ -99,13 +97,14 @@ class Server:
         try:
             # The session's fixtures live as long as this process.
             following = request.following
-            fixtures.teardown_exact(item.session if following is None else self._items[following])
+            keeping = item.session if following is None else self._items[following]
+            internals.tear_down(item.session, keeping)
         except BaseException as problem:
             problems.append(problem)
         last = reply(final=True)
         # Verbs objects that die with these references must do so within this case.
         problems.clear()
-        item._request, item.funcargs = False, None
+        internals.forget_arguments(item)
         del item.stash[GIVEN]
         last.result.evidence.update(meter.end())
         yield last

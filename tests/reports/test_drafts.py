@@ -9,8 +9,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from made_up import HOSTILE, KNOWN, case, results, save, varied
 
-from conformance.config.draft import draft
 from conformance.config.providers import load_expectations
+from conformance.render.draft import draft
 from conformance.results.expectations import Deviation, explanation, unmatched
 from conformance.rules import catalogue
 

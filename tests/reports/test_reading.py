@@ -13,7 +13,7 @@ from made_up import case, race, results, save, varied
 
 import conformance
 from conformance.commands.report import render_run
-from conformance.config.draft import draft
+from conformance.render.draft import draft
 from conformance.render.files import write_reports
 from conformance.render.reference import compact
 from conformance.results.diff import Difference, compare
