@@ -8,6 +8,18 @@ from dataclasses import dataclass, field
 # Under --rdma-core: names the folder of libraries that a run must load, and a file in it.
 TREE_VARIABLE, TREE_FACTS = "RDMA_CONFORMANCE_RDMA_CORE", "tree.json"
 
+# What a provider's file may promise beyond the contract, and the ways in which it may have its
+# library run. docs/library-modes.md describes both.
+PROMISES = (
+    *("lockless-polling", "refuses-early-posts", "refuses-tight-resize"),
+    *("sets-errno", "skips-empty-entries"),
+)
+MODES = (
+    *("wide-completions", "no-data-in-completions", "doorbells-only", "direct-inline-only"),
+    *("single-threaded", "stalled-polling", "adaptive-polling", "signed-requests"),
+    *("few-doorbells", "huge-rings"),
+)
+
 
 @dataclass(frozen=True)
 class Fabric:
@@ -65,3 +77,5 @@ class Setting:
     seed: int = 0  # this case's own: derived from the run's seed, its id and the soak round
     disruptive: bool = False
     tuning: Mapping[str, int] = field(default_factory=dict)  # from the provider's file
+    promises: tuple[str, ...] = ()  # likewise
+    modes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # each one's variables

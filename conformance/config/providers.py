@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from conformance.config.errors import UsageError, suggest
-from conformance.config.tables import Table, read_toml
+from conformance.config.tables import Table, normal_key, read_toml
 from conformance.results.expectations import Deviation
 from conformance.results.model import FAILURES
 from conformance.results.patterns import matching
 from conformance.results.versions import VersionRange
+from conformance.setting import MODES, PROMISES
 
 VERSIONED_FACTS = ("kernel", "rdma_core", "firmware")
 TRAFFIC = ("looped back", "crossed a link")
@@ -28,6 +29,8 @@ class Provider:
     drivers: tuple[str, ...] = ()
     tuning: Mapping[str, int] = field(default_factory=dict)
     deviations: tuple[Deviation, ...] = ()
+    promises: tuple[str, ...] = ()
+    modes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
 
 def providers_folder() -> Path:
@@ -55,7 +58,8 @@ def provider_for(driver: str, providers: Iterable[Provider]) -> Provider:
 
 
 def load_provider(path: Path, rules: Collection[str]) -> Provider:
-    top = Table(read_toml(path), str(path), ("format", "name", "drivers", "tuning", "deviation"))
+    keys = ("format", "name", "drivers", "promises", "modes", "tuning", "deviation")
+    top = Table(read_toml(path), str(path), keys)
     top.check_format()
     name = top.text("name").lower()
     if "drivers" not in top:
@@ -66,7 +70,21 @@ def load_provider(path: Path, rules: Collection[str]) -> Provider:
         top.words("drivers"),
         {key: tuning.integer(key, -(1 << 63), (1 << 63) - 1) for key in tuning.values},
         _deviations(top, f"providers/{path.name}", rules, owner=name),
+        promises=top.choices("promises", PROMISES),
+        modes=_modes(top),
     )
+
+
+def _modes(top: Table) -> dict[str, dict[str, str]]:
+    names = {normal_key(name): name for name in MODES}
+    table = Table(top.values.get("modes", {}), f"{top.where}, [modes]", names)
+    modes = {}
+    for key in table.values:
+        words = table.text(key).split()
+        if not all(re.fullmatch(r"[A-Za-z_]\w*=.*", word, re.ASCII) for word in words):
+            table.refuse(f'{names[key]} must set variables, as in "NAME=1 OTHER=0".')
+        modes[names[key]] = dict(word.split("=", 1) for word in words)
+    return modes
 
 
 def load_expectations(path: Path, rules: Collection[str]) -> tuple[Deviation, ...]:

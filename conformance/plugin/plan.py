@@ -59,6 +59,8 @@ class Target:
     done: Mapping[str, int] = field(default_factory=dict)
     closed: frozenset[str] = frozenset()
     suspects: Mapping[str, int] = field(default_factory=dict)
+    promises: tuple[str, ...] = ()
+    modes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -96,6 +98,8 @@ class Plan:
             seed=int.from_bytes(digest[:4], "big"),
             disruptive=options.disruptive,
             tuning=target.tuning,
+            promises=target.promises,
+            modes=target.modes,
         )
 
     def replay(self, target: Target, case: Case, round_number: int) -> str:
@@ -234,7 +238,8 @@ def _target(request: Request, probe: Probe, port: Port, ports: Sequence[Port]) -
         if entry.applies(provider.name, facts)
     )
     remarks = tuple(filter(None, (why_unreadable(), probe.why_unmetered(port))))
-    return Target(port, fabric, peer, provider.name, provider.tuning, facts, deviations, remarks)
+    target = Target(port, fabric, peer, provider.name, provider.tuning, facts, deviations, remarks)
+    return replace(target, promises=provider.promises, modes=provider.modes)
 
 
 def _unused_names(request: Request, ports: Sequence[Port]) -> list[str]:

@@ -177,6 +177,16 @@ def test_a_provider_is_known_by_its_driver_and_a_stranger_by_its_own_name(saved)
     assert (stranger.name, stranger.deviations) == ("efa", ())
 
 
+def test_a_provider_declares_promises_and_modes(saved):
+    head = "name = 'acme'\ndrivers = 'acme'\npromises = 'Sets-Errno'\n[modes]\n"
+    provider = load_provider(saved(f"{head}Single_Threaded = 'One=1 TWO=a=B'"), catalogue())
+    assert provider.promises == ("sets-errno",)
+    assert provider.modes == {"single-threaded": {"One": "1", "TWO": "a=B"}}
+    for mistake, words in ("huge-rings = 'yes'", "must set variables"), ("fast = 'A=1'", "unknown"):
+        with pytest.raises(UsageError, match=words):
+            load_provider(saved(head + mistake), catalogue())
+
+
 def test_the_shipped_provider_files_load_and_name_real_cases():
     providers = load_providers(catalogue())
     assert {"mlx4", "mlx5"} <= {provider.name for provider in providers}
