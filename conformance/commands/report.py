@@ -9,9 +9,10 @@ from pathlib import Path
 
 from conformance.config.errors import UsageError
 from conformance.render.files import write_matrix, write_reports
+from conformance.render.models import device_title
 from conformance.render.progress import complain, say
 from conformance.render.text import one_line
-from conformance.results.diff import compare, pair_up
+from conformance.results.diff import pair_up
 from conformance.results.folder import JOURNAL, REPORT, RESULTS, FolderError
 from conformance.results.reading import Found, find, once, read, result_files
 
@@ -45,16 +46,18 @@ def render(
     found: Sequence[Found], out: Path | None, home: Path, earlier: Sequence[Found] = ()
 ) -> None:
     """Without `out`, reports go beside their results and the matrix into `home`."""
-    before = {id(new): old for old, new in pair_up(earlier, found)} if earlier else {}
+    pairs = pair_up(earlier, found) if earlier else []
+    before = {id(new): old.results for old, new in pairs if old and new}
+    gone = [
+        device_title(str(old.below), old.results.facts) for old, new in pairs if old and not new
+    ]
     written = []
     for each, folder in zip(found, _folders(found, out)):
-        old = before.get(id(each))
-        since = compare(old.results, each.results) if old else None
-        overview = write_reports(each.results, folder, _own_folder(each), since)
+        overview = write_reports(each.results, folder, _own_folder(each), before.get(id(each)))
         written.append((overview, folder))
         say(f"{one_line(overview.verdict)}\n  {one_line(folder / REPORT)}")
-    if len(written) > 1:
-        say(f"Side by side:\n  {one_line(write_matrix(written, out or home))}")
+    if len(written) > 1 or gone:
+        say(f"Side by side:\n  {one_line(write_matrix(written, out or home, gone))}")
 
 
 def _own_folder(each: Found) -> Path:

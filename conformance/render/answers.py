@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping
-from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from conformance.render.models import Decider, decider
+from conformance.render.text import wording_file
 from conformance.results.standing import Standing, depends_on_timing, distinguishing
 from conformance.results.wording import count
 from conformance.rules import QUESTIONS
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 _MOST_VALUES = 8
 
@@ -34,9 +27,8 @@ class Answer(NamedTuple):
     findings: list[Finding]
 
 
-@cache
 def wording() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name("answers.toml").read_text(encoding="utf-8"))
+    return wording_file("answers.toml")
 
 
 def answers(rules: Mapping[str, Standing], model: str = "") -> list[Answer]:
@@ -44,16 +36,10 @@ def answers(rules: Mapping[str, Standing], model: str = "") -> list[Answer]:
     found = []
     for question, words in zip(QUESTIONS, wording()["answer"]):
         own = [rules[rule] for rule in question.rules]
-        deciders = {each.rule: decider(each.rule, model) for each in own if _has_spoken(each)}
-        sentences = (_marked(text, deciders.get(rule)) for rule, text in _headline(words, own))
-        headline = " ".join(dict.fromkeys(sentences))
-        findings = [Finding(each, _finding(each), deciders.get(each.rule)) for each in own]
+        headline = " ".join(dict.fromkeys(_headline(words, own, model)))
+        findings = [Finding(each, _finding(each), decider(each, model)) for each in own]
         found.append(Answer(words["topic"], question.text, headline, findings))
     return found
-
-
-def _has_spoken(standing: Standing) -> bool:
-    return bool(standing.judged or standing.failures)
 
 
 def _marked(sentence: str, source: Decider | None) -> str:
@@ -61,26 +47,24 @@ def _marked(sentence: str, source: Decider | None) -> str:
     return f"{sentence.removesuffix('.')} (the model's assumption)." if assumed else sentence
 
 
-def _headline(words: Mapping[str, Any], own: list[Standing]) -> Iterator[tuple[str, str]]:
-    """Each sentence, after the rule that it comes from."""
+def _headline(words: Mapping[str, Any], own: list[Standing], model: str) -> Iterator[str]:
     pillars = [each for rule in words["rests_on"] for each in own if each.rule == rule]
-    first = pillars[0]
-    if broken := [each.rule for each in pillars if each.failures]:
-        yield broken[0], words["broken"]
-    elif first.counts["pass"]:
-        yield first.rule, words["holds"]
-    elif first.observations:
-        yield first.rule, "This transport makes no promise."
-    elif first.state == "unsupported":
-        yield first.rule, "Not supported here."
+    if any(each.failures for each in pillars):
+        yield words["broken"]
+    elif pillars[0].counts["pass"]:
+        yield _marked(words["holds"], decider(pillars[0], model))
+    elif pillars[0].observations:
+        yield "This transport makes no promise."
+    elif pillars[0].state == "unsupported":
+        yield "Not supported here."
     else:
-        yield first.rule, "This run does not show."
+        yield "This run does not show."
     for each in own:
         if each.failures and each not in pillars:
-            yield each.rule, wording()["warning"].get(each.rule, f"{each.rule} has failures here.")
+            yield wording()["warning"].get(each.rule, f"{each.rule} has failures here.")
         for part, text in wording()["observed"].get(each.rule, {}).get("headline", {}).items():
             if any(part in value for value in each.observations):
-                yield each.rule, text
+                yield _marked(text, decider(each, model, part))
 
 
 def _finding(standing: Standing) -> str:

@@ -13,7 +13,6 @@ from conformance.render.markdown import markdown
 from conformance.render.matrix import Column, matrix_page
 from conformance.render.overview import Overview
 from conformance.render.report import report_page
-from conformance.results.diff import Difference
 from conformance.results.folder import (
     MATRIX,
     PAGE,
@@ -32,22 +31,24 @@ def write_reports(
     results: DeviceResults,
     folder: Path,
     source: Path | None = None,
-    since: Difference | None = None,
+    earlier: DeviceResults | None = None,
 ) -> Overview:
     """`source` is the port's own folder, if the reports go elsewhere. Raises FolderError."""
-    overview = Overview(results)
+    overview = Overview(results, earlier)
     given = {"Case log": (source or folder) / PAGE, "JSON": (source or folder) / RESULTS}
     links = {title: _address(path, folder) for title, path in given.items() if path.exists()}
     links.update({"JUnit": JUNIT, "KTAP": KTAP, "Markdown": SUMMARY})
     write_text(folder / JUNIT, junit(overview))
     write_text(folder / KTAP, ktap(overview))
-    write_text(folder / SUMMARY, markdown(overview, since))
-    write_text(folder / REPORT, report_page(overview, links, since))
+    write_text(folder / SUMMARY, markdown(overview))
+    write_text(folder / REPORT, report_page(overview, links))
     return overview
 
 
-def write_matrix(reports: Sequence[tuple[Overview, Path]], folder: Path) -> Path:
-    """`reports` pairs each column with the folder of its report."""
+def write_matrix(
+    reports: Sequence[tuple[Overview, Path]], folder: Path, gone: Sequence[str] = ()
+) -> Path:
+    """`reports` pairs each column with the folder of its report. `gone` is as for the page."""
     places = [place.resolve() for _, place in reports]
     shared = os.path.commonpath(places)
     columns = [
@@ -55,7 +56,7 @@ def write_matrix(reports: Sequence[tuple[Overview, Path]], folder: Path) -> Path
         for (overview, _), place in zip(reports, places)
     ]
     columns.sort(key=_provider_and_kernel)
-    write_text(folder / MATRIX, matrix_page(columns))
+    write_text(folder / MATRIX, matrix_page(columns, gone))
     return folder / MATRIX
 
 

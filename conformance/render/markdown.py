@@ -8,13 +8,12 @@ from conformance.render import changes
 from conformance.render.bug import replay
 from conformance.render.overview import STATE_LABELS, Overview
 from conformance.render.text import listed, one_line, shortened, tally
-from conformance.results.diff import Difference
 from conformance.results.wording import count
 
 _MOST_CAUSES = 40
 
 
-def markdown(overview: Overview, since: Difference | None = None) -> str:
+def markdown(overview: Overview) -> str:
     system = ", ".join(f"{name} {value}" for name, value in overview.system)
     blocks = [
         f"# RDMA conformance: {_text(overview.label)}",
@@ -22,8 +21,8 @@ def markdown(overview: Overview, since: Difference | None = None) -> str:
         _text(f"{overview.extent} Cases: {tally(overview.results.counts()) or 'none'}."),
         _text(f"Tested on {system}. {overview.caveat}".rstrip()),
     ]
-    if since:
-        blocks.append(f"Since the earlier run: {_text(changes.headline(since))}")
+    if overview.since:
+        blocks.append(f"Since the earlier run: {_text(changes.headline(overview.since))}")
     if overview.causes:
         blocks.append("## Failures")
     for cause in overview.causes[:_MOST_CAUSES]:

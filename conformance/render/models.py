@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping
-from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from conformance.render.text import one_line
-from conformance.rules import catalogue
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from conformance.render.text import one_line, wording_file
+from conformance.results.standing import Standing
 
 # The providers that have been run on models alone.
 MODELLED = ("mlx4", "mlx5")
@@ -58,18 +50,19 @@ def caveat(facts: Mapping[str, Any]) -> str:
     )
 
 
-def decider(rule: str, model: str) -> Decider | None:
-    """None without a model, and for a binding rule of which there is nothing special to say."""
-    if not model:
+def decider(standing: Standing, model: str, value: str = "") -> Decider | None:
+    """For the rule, or for one value that it observed. None if there is nothing to say.
+
+    A failure is never called an assumption: the library can break any rule.
+    """
+    if not model or standing.failures or not standing.judged:
         return None
-    entry = deciders().get(rule)
+    entry = deciders().get(standing.rule)
     if entry is None:
-        observed = rule in catalogue() and catalogue()[rule].level == "observe"
-        return Decider(model="the adapter behaves so") if observed else None
-    applies = model.startswith(entry.get("only", ""))
+        return None if standing.decided else Decider(model="the adapter behaves so")
+    applies = model.startswith(entry.get("only", "")) and value not in entry.get("unless", ())
     return Decider(entry.get("library", "") if applies else "", entry.get("model", ""))
 
 
-@cache
-def deciders() -> dict[str, dict[str, str]]:
-    return tomllib.loads(Path(__file__).with_name("models.toml").read_text(encoding="utf-8"))
+def deciders() -> dict[str, Any]:
+    return wording_file("models.toml")

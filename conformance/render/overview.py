@@ -9,6 +9,7 @@ from conformance.render.answers import Answer, answers
 from conformance.render.models import caveat, device_title, model_of
 from conformance.render.text import listed, one_line
 from conformance.results.causes import Cause, causes
+from conformance.results.diff import compare
 from conformance.results.model import DeviceResults
 from conformance.results.standing import Standing, standings
 from conformance.results.status import exit_status
@@ -30,8 +31,11 @@ STATE_LABELS = {
 
 
 class Overview:
-    def __init__(self, results: DeviceResults) -> None:
+    def __init__(self, results: DeviceResults, earlier: DeviceResults | None = None) -> None:
+        """`earlier` is the same port in the run to compare with."""
         self.results = results
+        self.earlier = Overview(earlier) if earlier else None
+        self.since = compare(earlier, results) if earlier else None
         device = results.device
         port = device.get("port", 1)
         self.port = one_line(device["name"] if port == 1 else f"{device['name']}:{port}")
@@ -56,6 +60,19 @@ class Overview:
         for cause in self.causes:
             counts[cause.state] += len(cause.cases)
         return counts
+
+    @cached_property
+    def changed_rules(self) -> set[str]:
+        """Those that count in the comparison with the earlier run."""
+        if not self.since:
+            return set()
+        counted = (*self.since.regressions, *self.since.fixes, *self.since.observations)
+        return {change.case.rule for change in counted}.union(self.since.lost)
+
+    @property
+    def date(self) -> str:
+        started = self.results.run.get("started")
+        return f"{one_line(started[:16]).replace('T', ' ')} UTC" if started else "undated"
 
     @property
     def system(self) -> list[tuple[str, str]]:

@@ -7,20 +7,27 @@ from typing import NamedTuple
 from conformance.render import bug, changes, races
 from conformance.render.overview import Overview
 from conformance.render.pages import fill, script_data
+from conformance.render.races import Legend, Race
 from conformance.results.data import flat
-from conformance.results.diff import Difference
-from conformance.results.standing import Standing, grouped
+from conformance.results.model import FAILURES
+from conformance.results.standing import Standing, grouped, state_of
 from conformance.results.wording import count
 from conformance.rules import catalogue
 
 
 class RaceGroup(NamedTuple):
     standing: Standing
-    races: list[races.Race]
+    races: list[Race]
 
     @property
     def failed(self) -> int:
-        return sum(race.case.verdict == "fail" for race in self.races)
+        return sum(race.case.verdict in FAILURES for race in self.races)
+
+    @property
+    def kinds(self) -> dict[Legend, list[Race]]:
+        """The races that share a legend, with failures first."""
+        ordered = sorted(self.races, key=lambda race: race.case.verdict not in FAILURES)
+        return grouped(ordered, lambda race: race.legend)
 
     @property
     def sentence(self) -> str:
@@ -29,18 +36,21 @@ class RaceGroup(NamedTuple):
         text = f"{count(len(self.races), 'race')}, {trials:,} trials, {hits:,} in the window."
         if self.failed:
             return f"{text} {self.failed} failed."
+        if seen := dict.fromkeys(race.case.observed for race in self.races if race.case.observed):
+            return f"{text} Observed: {'; '.join(seen)}."
         bounds = [race.bound for race in self.races if race.bound]
         if not bounds:
             return text
         some = "" if len(bounds) == len(self.races) else f" of the {len(bounds)} that have one"
-        return f"{text} Weakest bound{some}: {races.describe_bound(max(bounds))}."
+        return f"{text} No violation. Weakest bound{some}: {races.describe_bound(max(bounds))}."
 
 
-def report_page(overview: Overview, links: dict[str, str], since: Difference | None = None) -> str:
+def report_page(overview: Overview, links: dict[str, str]) -> str:
     """`links` maps titles to the addresses of the files that belong with the page."""
-    results, rules = overview.results, overview.rules
+    results, rules, since = overview.results, overview.rules, overview.since
     found = filter(None, map(races.race_of, results.cases))
     raced = grouped(found, lambda race: race.case.rule)
+    numbers = {case.id: number for number, case in enumerate(results.cases)}
     return fill(
         "report.html",
         overview=overview,
@@ -50,11 +60,12 @@ def report_page(overview: Overview, links: dict[str, str], since: Difference | N
         catalogue=catalogue(),
         areas=grouped(rules.values(), lambda each: each.rule.partition(".")[0]),
         states=grouped(rules.values(), lambda each: each.state),
-        numbers={rule: number for number, rule in enumerate(rules)},
+        places=lambda cases: [numbers[case.id] for case in cases],
         race_groups=[RaceGroup(rules[rule], raced[rule]) for rule in rules if rule in raced],
         facts=flat({**results.facts, "device": results.device, "run": results.run}),
+        state_of=state_of,
         bug=bug,
         races=races,
         # The browser lays out a rule's cases when they are asked for, which keeps a big page quick.
-        data=script_data([[case.to_json() for case in each.cases] for each in rules.values()]),
+        data=script_data([case.to_json() for case in results.cases]),
     )

@@ -1,5 +1,6 @@
 """The verdict, the causes and the answers say only what the results show."""
 
+import ast
 import zipfile
 from pathlib import Path
 
@@ -7,10 +8,12 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 from made_up import KNOWN, case, race, results, varied
 
+from conformance.plugin.inventory import all_cases
 from conformance.render.answers import wording
 from conformance.render.bug import bug_report
 from conformance.render.overview import Overview
-from conformance.render.races import race_of
+from conformance.render.races import Legend, legend_of, race_of
+from conformance.results.standing import function_of
 from conformance.rules import QUESTIONS, catalogue
 
 TOP = Path(__file__).parents[2]
@@ -124,9 +127,25 @@ def test_only_a_clean_race_has_a_bound():
     def sentence(verdict, violations):
         return race_of(case("a.b/c", verdict, measurements=race(violations))).sentence
 
-    assert sentence("pass", 0) == "900 trials, 300 in the window. Rate below 1 in 100."
+    assert sentence("pass", 0) == (
+        "900 trials, 300 in the window, no violation. Violation rate below 1 in 100."
+    )
     assert sentence("fail", 2) == "900 trials, 300 in the window, 2 violations."
-    assert "below" not in sentence("fail", 0) + sentence("inconclusive", 0)
+    for verdict in ("fail", "inconclusive", "observed"):
+        assert "below" not in sentence(verdict, 0)
+
+
+def test_every_race_of_the_suite_has_a_legend():
+    racing = {
+        node.name.removeprefix("test_")
+        for path in (TOP / "conformance/suites").rglob("test_*.py")
+        for node in ast.parse(path.read_text()).body
+        if isinstance(node, ast.FunctionDef) and "id='Sweep'" in ast.dump(node)
+    }
+    functions = {function_of(each.result("pass")) for each in all_cases()}
+    races = {name for name in functions if name.partition("/")[2] in racing}
+    assert len(races) > 20
+    assert not [name for name in races if legend_of(name) == Legend()], "Add it to races.toml."
 
 
 def test_the_wheel_holds_every_file_of_the_package_and_the_providers(tmp_path):

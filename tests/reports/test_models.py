@@ -72,15 +72,23 @@ def test_only_what_the_model_decides_is_called_its_assumption():
 
 
 def test_only_libmlx5_copies_small_messages_at_the_poll():
-    assert not decider("recv.buffer-posted-twice", "mlx5-roce").is_assumption
-    assert decider("recv.buffer-posted-twice", "mlx4").is_assumption
+    standing = Overview(on("mlx5")).rules["recv.buffer-posted-twice"]
+    assert not decider(standing, "mlx5-roce").is_assumption
+    assert decider(standing, "mlx4").is_assumption
+    lost = replace(standing.cases[0], observed="some messages are seen twice and others never")
+    assert Overview(on("mlx5", [lost])).answers[2].headline.endswith("assumption).")
+
+
+def test_a_failure_is_not_put_down_to_the_model():
+    made = on("mlx4", [case("visibility.write-before-signal/send", "fail")])
+    assert "assumption" not in Overview(made).answers[4].headline
 
 
 def test_every_rule_behind_an_answer_says_who_decides_it():
     assert {rule for each in QUESTIONS for rule in each.rules} <= set(deciders())
     assert set(deciders()) <= set(catalogue())
     for entry in deciders().values():
-        assert set(entry) <= {"library", "model", "only"}
+        assert set(entry) <= {"library", "model", "only", "unless"}
         assert "model" in entry or set(entry) == {"library"}
 
 

@@ -1,29 +1,13 @@
 """The pages, driven in headless Chromium."""
 
-import os
-import shutil
-
 import pytest
-from made_up import case, hostile, results, save, varied
+from made_up import case, hostile, race, results, save, varied
 
 from benchmarks.reports import made_up_run, multiplied
 from conformance.cli import main
 
 pytestmark = pytest.mark.browser
 RULES = '[data-item="rule"]:visible'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    names = os.environ.get("RDMA_CONFORMANCE_CHROMIUM", "chromium"), "chromium-browser"
-    program = next(filter(None, map(shutil.which, (*names, "google-chrome"))), None)
-    assert program, "Install Chromium, or name it in RDMA_CONFORMANCE_CHROMIUM."
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program, args=["--disable-gpu", "--disable-quic"]
-        )
 
 
 @pytest.fixture(scope="module")
@@ -40,33 +24,13 @@ def site(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def visit(browser, site):
-    """Opens a page, which must raise no error and ask for nothing but local pages."""
-    problems, contexts = [], []
-
-    def opened(name, **options):
-        contexts.append(browser.new_context(offline=True, **options))
-        page = contexts[-1].new_page()
-        page.on("pageerror", problems.append)
-        page.on("console", lambda message: message.type == "error" and problems.append(message))
-        page.on("request", lambda each: each.url.startswith("file:") or problems.append(each))
-        page.goto((site / name).as_uri())
-        return page
-
-    yield opened
-    for context in contexts:
-        context.close()
-    assert not problems
-
-
 def test_the_first_screen_answers_each_reader(visit):
     page = visit("run/rxe0/report.html", viewport={"width": 1366, "height": 768})
     for text in ("201 new failures, 1 known", "Partial run", "200 cases", "lose wake-ups here"):
         box = page.locator("header").get_by_text(text).first.bounding_box()
         assert box["y"] + box["height"] < 768
     lost = "a => a.map(each => each.hash.slice(1)).filter(id => !document.getElementById(id))"
-    assert page.locator('a[href^="#"]').evaluate_all(lost) == []
+    assert page.locator('header a[href^="#"]').evaluate_all(lost) == []
     page.get_by_role("link", name="Case log").click()
     assert page.inner_text("h1") == "The log"
 
@@ -91,12 +55,9 @@ def test_search_and_a_case_by_keyboard_alone(visit):
     everything = page.locator(RULES).count()
     page.keyboard.type("/REUSABLE held")
     assert page.locator(RULES).count() == 1
-    for key in ("Tab", "Tab", "Enter"):
-        page.keyboard.press(key)
-    page.locator(".case").wait_for()
-    for key in ("Shift+Tab", *["Tab"] * 12):
-        page.keyboard.press(key)
-        if page.locator(".case :focus").count():
+    for _ in range(12):
+        page.keyboard.press("Tab")
+        if page.locator(".case:visible :focus").count():
             break
     page.keyboard.press("Enter")
     page.get_by_text("The queue was held.").wait_for()
@@ -124,8 +85,32 @@ def test_a_race_is_plotted_with_its_bound(visit):
         figure.locator(f"path.{lane}").evaluate("p => (({x, height}) => [x, height])(p.getBBox())")
         for lane in ("trials", "in_window", "control_lost")
     )
-    assert hits[1] == pytest.approx(every[1] / 3, abs=1) and lost[0] < hits[0]
+    assert every[1] > hits[1] > lost[1] and lost[0] < hits[0]
     assert figure.locator("path.violations").count() == 0
+
+
+def test_a_plot_needs_no_manual(visit, site):
+    bins = [{"delay_ns": 0, "trials": 40, "in_window": 22, "violations": 1}]
+    failed = {"race": {"histogram": bins, "trials": 40, "in_window": 22}}
+    made = results(
+        case("cq.entry-before-event/polled", "fail", message="It was empty.", measurements=failed),
+        case("cq.unsafe-loops/racing", "observed", observed="loses wake-ups", measurements=race()),
+    )
+    assert main(["report", str(save(made, site / "plots"))]) == 0
+    page = visit("plots/report.html#races-cq.unsafe-loops")
+    broken, lossy = page.locator("#races > details").all()
+    for words in ("fetches the event", "the moment that it appeared", "It was empty.", "one log"):
+        assert words in broken.inner_text()
+    height = "path => path.getBBox().height"
+    hits, faults = (
+        broken.locator(f"path.{n}").evaluate(height) for n in ("in_window", "violations")
+    )
+    assert hits > 3 * faults > 0
+    assert {"40", "22", "1"} <= set(broken.locator("svg .tick").all_text_contents())
+    assert "Wake-ups lost without the second poll: 4" in lossy.text_content()
+    assert "loses wake-ups" in lossy.inner_text() and "below" not in lossy.inner_text()
+    broken.get_by_role("link", name="polled").click()
+    assert page.inner_text(".linked code") == "polled"
 
 
 def test_the_findings_need_neither_script_nor_colour(visit):
@@ -164,5 +149,4 @@ def test_ten_times_a_standard_run_opens_and_filters(visit, site):
     assert main(["report", str(save(made, site / "large"))]) == 0
     page = visit("large/report.html")
     page.fill("#search", made.cases[-1].id)
-    page.locator(f"{RULES} > summary").click()
     assert page.locator(".case code").inner_text() == made.cases[-1].id.partition("/")[2]

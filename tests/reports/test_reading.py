@@ -106,8 +106,8 @@ def test_any_damage_is_refused_or_survived(tmp_path_factory, path, junk):
     except FolderError as error:
         assert str(error).startswith("results.json ")
         return
-    since = compare(from_json(SMALL, Path()), damaged)
-    overview = write_reports(damaged, tmp_path_factory.getbasetemp() / "damaged", since=since)
+    earlier = from_json(SMALL, Path())
+    overview = write_reports(damaged, tmp_path_factory.getbasetemp() / "damaged", earlier=earlier)
     assert sum(len(each.cases) for each in overview.rules.values()) == len(damaged.cases)
     assert draft([damaged])[1] <= len(damaged.cases)
 

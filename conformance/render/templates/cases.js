@@ -11,6 +11,10 @@ function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: printable(text) });
 }
 
+function link(kind, id, text) {
+  return Object.assign(element("a", "", text), { href: `#${kind}-${encodeURI(printable(id))}` });
+}
+
 function stateOf(result) {
   if (!["fail", "hang", "crash"].includes(result.verdict)) return result.verdict;
   return result.known ? "known" : "new";
@@ -58,16 +62,21 @@ function caseRow(result) {
       addCopyButton(row.appendChild(command), "Copy command");
     }
     row.append(element("pre", "", outline({ id, ...rest, ...evidence }).join("\n")));
+    const links = row.appendChild(element("p", "links"));
+    links.append(link("case", id, "Link to this case"));
+    if (["new", "known", "error"].includes(stateOf(result))) links.append(link("failure", id, "Its cause"));
   };
   row.addEventListener("toggle", fill, { once: true });
   return row;
 }
 
+// Returns a function that gives a case's row, showing more rows if it must.
 function showCases(place, results) {
   const waiting = [...results].sort((a, b) => ORDER.indexOf(stateOf(a)) - ORDER.indexOf(stateOf(b)));
   const more = element("button", "");
+  const shown = new Map();
   const extend = () => {
-    const rows = waiting.splice(0, CASES_AT_ONCE).map(caseRow);
+    const rows = waiting.splice(0, CASES_AT_ONCE).map((result) => shown.set(result, caseRow(result)).get(result));
     more.before(...rows);
     more.textContent = `Show more (${waiting.length} left)`;
     more.hidden = !waiting.length;
@@ -76,4 +85,8 @@ function showCases(place, results) {
   more.addEventListener("click", () => extend()[0].firstChild.focus());
   place.replaceChildren(more);
   extend();
+  return (result) => {
+    while (waiting.includes(result)) extend();
+    return shown.get(result);
+  };
 }
