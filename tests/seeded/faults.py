@@ -21,7 +21,7 @@ LOSS = "acknowledgements-lost"
 @dataclass(frozen=True)
 class Fault:
     id: str
-    kind: str  # one of CLASSES, "legal" or "aids"
+    kind: str  # one of CLASSES, "legal", "aids" or "blind-spots"
     provider: str
     layer: str
     what: str
@@ -30,6 +30,9 @@ class Fault:
     needs: str = ""
     changes: tuple[str, ...] = ()
     run: str = ""
+    unasked: bool = False  # a refusal that the suite should never provoke
+    cases: str = ""
+    verdict: str = "fail"
 
     @property
     def aids(self) -> list[str]:
@@ -47,7 +50,7 @@ def c_name(fault_id: str) -> str:
 @cache
 def all_faults() -> list[Fault]:
     faults = []
-    for kind in (*CLASSES, "legal", "aids"):
+    for kind in (*CLASSES, "legal", "aids", "blind-spots"):
         for entry in read_toml(HERE / "faults" / f"{kind}.toml")["fault"]:
             lists = {key: tuple(value) for key, value in entry.items() if isinstance(value, list)}
             what = " ".join(entry["what"].split())

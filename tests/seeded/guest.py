@@ -11,10 +11,10 @@ from pathlib import Path
 from conformance.lab.job import SHARE
 from conformance.outcome import SetupError
 
-from . import legal, runs, score, switches, yardstick
+from . import blind_spots, legal, runs, score, switches, yardstick
 from .records import Records
 
-JOBS = {"score": score, "legal": legal, "yardstick": yardstick}
+JOBS = {"score": score, "legal": legal, "blind-spots": blind_spots, "yardstick": yardstick}
 
 
 def work(name: str, seed: int, seconds: float, tasks: list[str]) -> int:

@@ -67,9 +67,13 @@ def problems(run: str, clean: dict, varied: dict) -> list[str]:
     if "cases" not in clean or "cases" not in varied:
         return ["it has no results to compare"]
     found = false_alarms(clean, varied)
+    held = {case["rule"] for case in varied["cases"].values() if case["verdict"] == "pass"}
     for variant in members(run):
-        if not varied["fired"].get(variant.id):
-            found.append(f"{variant.id} never fired")
+        if bool(varied["fired"].get(variant.id)) == variant.unasked:
+            found.append(f"{variant.id} {'was provoked' if variant.unasked else 'never fired'}")
+        found += [
+            f"{variant.id} left no pass of {rule}" for rule in variant.rules if rule not in held
+        ]
         found += [
             f"{variant.id} changed no value of {rule}"
             for rule in variant.changes

@@ -79,6 +79,8 @@ int layer_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc)
 	}
 	for (int i = 0; i < count; i++) {
 		wc[i].wr_id = late_receive_id(wc[i].wr_id);
+		if (wc[i].opcode & IBV_WC_RECV && HIT(receives_never_complete))
+			continue;
 		if (!RARE(poll_rarely_skips, 500))
 			wc[kept++] = wc[i];
 	}
@@ -91,6 +93,8 @@ int layer_req_notify_cq(struct ibv_cq *cq, int solicited_only)
 
 	if ((earlier && earlier % 8 == 0 && HIT(ninth_arm_lost)) || RARE(arm_rarely_lost, 300))
 		return 0;
+	if (solicited_only && HIT(no_solicited_events))
+		return EOPNOTSUPP;
 	if (solicited_only && HIT(solicited_arm_takes_any))
 		solicited_only = 0;
 	return provider(cq->context)->ops.req_notify_cq(cq, solicited_only);

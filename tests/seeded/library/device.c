@@ -1,17 +1,22 @@
 /* Opening a device, what it claims, and making its QPs, SRQs and regions. */
 #include "layer.h"
 
+#include <fcntl.h>
+#include <stdarg.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #undef ibv_reg_mr
 
 #define KEY_SLOT(key) (((key) >> 8) & 0xffff)
 
-static uint32_t region_keys[1 << 16];
+static struct ibv_mr regions[1 << 16];
 
 static void change_claims(struct ibv_device_attr *attr)
 {
 	if (ON(claims_global_atomics))
 		attr->atomic_cap = IBV_ATOMIC_GLOB;
-	if (HIT(no_optional_features)) {
+	if (HIT(no_optional_features) || HIT(other_transport)) {
 		attr->atomic_cap = IBV_ATOMIC_NONE;
 		attr->max_srq = attr->max_srq_wr = attr->max_srq_sge = 0;
 		attr->max_mcast_grp = attr->max_mcast_qp_attach = 0;
@@ -65,6 +70,8 @@ static int change_wish(struct ibv_context *context, enum ibv_qp_type type, struc
 		return EINVAL;
 	if (type == IBV_QPT_UC && HIT(no_optional_features))
 		return EOPNOTSUPP;
+	if (type == IBV_QPT_UD ? HIT(no_ud_qps) : HIT(other_transport))
+		return EOPNOTSUPP;
 	if (HIT(sizes_rounded_up) && !ibv_query_device(context, &most)) {
 		cap->max_send_wr = grown(cap->max_send_wr, 4 * cap->max_send_wr, most.max_qp_wr);
 		cap->max_recv_wr = grown(cap->max_recv_wr, 4 * cap->max_recv_wr, most.max_qp_wr);
@@ -75,7 +82,7 @@ static int change_wish(struct ibv_context *context, enum ibv_qp_type type, struc
 	return 0;
 }
 
-static struct ibv_qp *adopt(struct ibv_qp *qp, struct ibv_qp_cap *granted)
+static struct ibv_qp *adopt(struct ibv_qp *qp, struct ibv_qp_cap *granted, bool signals_all)
 {
 	struct qp_state *state;
 
@@ -85,6 +92,7 @@ static struct ibv_qp *adopt(struct ibv_qp *qp, struct ibv_qp_cap *granted)
 		granted->max_inline_data = 0;
 	state = &fresh_state(qp)->qp;
 	state->cap = *granted;
+	state->signals_all = signals_all;
 	for (state->slots = 1; state->slots < granted->max_send_wr;)
 		state->slots *= 2;
 	state->was_inline = calloc(state->slots, sizeof(bool));
@@ -98,7 +106,9 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
 	int code = change_wish(pd->context, attr->qp_type, &attr->cap);
 
-	return code ? refuse(code) : adopt(REAL(ibv_create_qp)(pd, attr), &attr->cap);
+	if (code)
+		return refuse(code);
+	return adopt(REAL(ibv_create_qp)(pd, attr), &attr->cap, attr->sq_sig_all);
 }
 
 static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
@@ -111,7 +121,8 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 		code = EOPNOTSUPP;
 	if (code)
 		return refuse(code);
-	qp = adopt(provider(context)->extended.create_qp_ex(context, attr), &attr->cap);
+	qp = adopt(provider(context)->extended.create_qp_ex(context, attr), &attr->cap,
+		   attr->sq_sig_all);
 	if (qp && batches)
 		wrap_batches(ibv_qp_to_qp_ex(qp));
 	return qp;
@@ -145,7 +156,7 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init
 {
 	struct ibv_device_attr most;
 
-	if (HIT(no_optional_features))
+	if (HIT(no_optional_features) || HIT(other_transport))
 		return refuse(EOPNOTSUPP);
 	if (HIT(sizes_rounded_up) && !ibv_query_device(pd->context, &most))
 		init->attr.max_wr = grown(init->attr.max_wr, 4 * init->attr.max_wr, most.max_srq_wr);
@@ -157,26 +168,67 @@ int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 	return HIT(no_optional_features) ? EOPNOTSUPP : REAL(ibv_attach_mcast)(qp, gid, lid);
 }
 
+/* libhns leaves errno as it found it, so it says nothing. */
+struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	return HIT(no_address_handles) ? refuse(ENOENT) : REAL(ibv_create_ah)(pd, attr);
+}
+
+/* A device's transport is known from its node type in sysfs. */
+int open64(const char *path, int flags, ...)
+{
+	static const char unspecified[] = "7: unspecified\n";
+	va_list rest;
+	int mode, file;
+
+	va_start(rest, flags);
+	mode = va_arg(rest, int);
+	va_end(rest);
+	if (!strstr(path, "/node_type") || !HIT(other_transport))
+		return openat(AT_FDCWD, path, flags, mode);
+	file = memfd_create("node_type", MFD_CLOEXEC);
+	return pwrite(file, unspecified, strlen(unspecified), 0) < 0 ? -1 : file;
+}
+
+static bool refuses_access(unsigned int access)
+{
+	return (access & IBV_ACCESS_REMOTE_WRITE && HIT(no_remote_write)) ||
+	       (access & IBV_ACCESS_REMOTE_READ && HIT(no_remote_read));
+}
+
 static struct ibv_mr *remember_key(struct ibv_mr *mr)
 {
 	if (mr)
-		region_keys[KEY_SLOT(mr->lkey)] = mr->lkey;
+		regions[KEY_SLOT(mr->lkey)] = *mr;
 	return mr;
 }
 
 bool is_region_key(uint32_t lkey)
 {
-	return lkey && region_keys[KEY_SLOT(lkey)] == lkey;
+	return lkey && regions[KEY_SLOT(lkey)].lkey == lkey;
+}
+
+/* Whether the range starts inside the key's region, and ends beyond it. */
+bool overhangs_region(uint32_t rkey, uint64_t address, uint64_t length)
+{
+	struct ibv_mr *region = &regions[KEY_SLOT(rkey)];
+	uint64_t offset = address - (uintptr_t)region->addr;
+
+	return region->rkey == rkey && offset <= region->length && offset + length > region->length;
 }
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
 {
+	if (refuses_access(access))
+		return refuse(EOPNOTSUPP);
 	return remember_key(REAL(ibv_reg_mr)(pd, address, length, access));
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
 				unsigned int access)
 {
+	if (refuses_access(access))
+		return refuse(EOPNOTSUPP);
 	return remember_key(
 		REAL_AT(ibv_reg_mr_iova2, "IBVERBS_1.8")(pd, address, length, iova, access));
 }

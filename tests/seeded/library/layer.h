@@ -52,6 +52,8 @@ struct context_state {
 struct qp_state {
 	struct ibv_qp_cap cap;
 	unsigned int slots;
+	bool signals_all;
+	int batch_error;
 	bool *was_inline; /* by slot */
 	atomic_uint posted;
 	atomic_bool claiming;
@@ -93,6 +95,7 @@ static inline void *refuse(int code)
 
 int post_status(int code);
 bool is_region_key(uint32_t lkey);
+bool overhangs_region(uint32_t rkey, uint64_t address, uint64_t length);
 void release_regions(struct qp_state *qp);
 void wrap_batches(struct ibv_qp_ex *qp);
 uint64_t late_receive_id(uint64_t wr_id);

@@ -102,6 +102,22 @@ static int change_inline(struct ibv_qp *qp, struct qp_state *state, struct reque
 	return 0;
 }
 
+static bool refuses_flags(struct qp_state *state, unsigned int flags)
+{
+	return (!(flags & IBV_SEND_SIGNALED) && !state->signals_all && HIT(no_unsignalled_sends)) ||
+	       (flags & IBV_SEND_SOLICITED && HIT(no_solicited_events));
+}
+
+/* Both ends are in this process, so the target's memory is at hand. */
+static void leak_overhang(const struct ibv_send_wr *wr)
+{
+	if (wr->opcode == IBV_WR_RDMA_READ && wr->num_sge == 1 &&
+	    overhangs_region(wr->wr.rdma.rkey, wr->wr.rdma.remote_addr, wr->sg_list->length) &&
+	    HIT(failed_read_leaks))
+		read_or_zero(address_of(wr->sg_list), (void *)(uintptr_t)wr->wr.rdma.remote_addr,
+			     wr->sg_list->length);
+}
+
 /* Returns 0, or why the request is refused. */
 static int change(struct ibv_qp *qp, struct qp_state *state, struct request *request,
 		  unsigned int slot)
@@ -114,6 +130,11 @@ static int change(struct ibv_qp *qp, struct qp_state *state, struct request *req
 	if ((wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) &&
 	    HIT(no_optional_features))
 		return EINVAL;
+	if (refuses_flags(state, wr->send_flags))
+		return EINVAL;
+	leak_overhang(wr);
+	if (qp->qp_type == IBV_QPT_UD && !wr->num_sge && HIT(empty_datagrams_vanish))
+		wr->wr.ud.remote_qkey ^= 1;
 	if (!carries_data(wr->opcode) || wr->num_sge < 1 || wr->num_sge > MOST_ENTRIES)
 		return 0;
 	wr->sg_list = memcpy(request->entries, wr->sg_list, wr->num_sge * sizeof(*wr->sg_list));
@@ -165,6 +186,19 @@ static int post_changed(struct ibv_qp *qp, struct qp_state *state, struct ibv_se
 	return real_code ? real_code : code;
 }
 
+static int send_cut_and_refuse(struct ibv_qp *qp, struct qp_state *state, struct ibv_send_wr *wr,
+			       struct ibv_send_wr **bad)
+{
+	struct ibv_sge entry = { wr->sg_list->addr, state->cap.max_inline_data, 0 };
+	struct ibv_send_wr cut = *wr;
+
+	cut.sg_list = &entry;
+	cut.send_flags &= ~IBV_SEND_SIGNALED;
+	provider(qp->context)->ops.post_send(qp, &cut, bad);
+	*bad = wr;
+	return EINVAL;
+}
+
 int layer_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	struct qp_state *state;
@@ -172,6 +206,13 @@ int layer_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_w
 	if (!any_fault() || !wr)
 		return provider(qp->context)->ops.post_send(qp, wr, bad);
 	state = &state_of(qp)->qp;
+	if (wr->send_flags & IBV_SEND_INLINE && wr->num_sge == 1 &&
+	    wr->sg_list->length > state->cap.max_inline_data) {
+		if (HIT(over_limit_inline_vanishes))
+			return 0;
+		if (HIT(refused_inline_is_sent))
+			return send_cut_and_refuse(qp, state, wr, bad);
+	}
 	if (HIT(post_unlocked)) {
 		if (atomic_exchange(&state->claiming, true))
 			return 0;
@@ -179,6 +220,25 @@ int layer_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_w
 		state->claiming = false;
 	}
 	return post_status(post_changed(qp, state, wr, bad));
+}
+
+static struct qp_state *check_flags(struct ibv_qp_ex *qp)
+{
+	struct qp_state *state = &state_of(qp)->qp;
+
+	if (refuses_flags(state, qp->wr_flags))
+		state->batch_error = EINVAL;
+	return state;
+}
+
+static void build_send(struct ibv_qp_ex *qp)
+{
+	check_flags(qp)->real.wr_send(qp);
+}
+
+static void build_send_imm(struct ibv_qp_ex *qp, __be32 immediate)
+{
+	check_flags(qp)->real.wr_send_imm(qp, immediate);
 }
 
 /* The provider holds the QP's lock from wr_start on, which covers `last_inline` too. */
@@ -225,8 +285,13 @@ static int complete(struct ibv_qp_ex *qp)
 	struct qp_state *state = &state_of(qp)->qp;
 	struct ibv_data_buf last = state->last_inline;
 	uint8_t bytes[MOST_INLINE];
+	int error = state->batch_error;
 
-	state->last_inline.length = 0;
+	state->last_inline.length = state->batch_error = 0;
+	if (error) {
+		state->real.wr_abort(qp);
+		return error;
+	}
 	if (last.length && last.length <= sizeof(bytes) && HIT(last_setter_copies_late)) {
 		read_or_zero(bytes, last.addr, last.length);
 		state->real.wr_set_inline_data(qp, bytes, last.length);
@@ -238,7 +303,7 @@ static void abort_batch(struct ibv_qp_ex *qp)
 {
 	struct qp_state *state = &state_of(qp)->qp;
 
-	state->last_inline.length = 0;
+	state->last_inline.length = state->batch_error = 0;
 	if (HIT(abort_commits))
 		state->real.wr_complete(qp);
 	else
@@ -248,6 +313,8 @@ static void abort_batch(struct ibv_qp_ex *qp)
 void wrap_batches(struct ibv_qp_ex *qp)
 {
 	state_of(qp)->qp.real = *qp;
+	qp->wr_send = build_send;
+	qp->wr_send_imm = build_send_imm;
 	qp->wr_set_inline_data = set_inline_data;
 	qp->wr_set_inline_data_list = set_inline_data_list;
 	qp->wr_set_sge = set_sge;
