@@ -1,18 +1,21 @@
-"""Run any command in a guest: `python -m conformance.lab.shell -- ibv_devinfo`."""
+"""Run any command in a guest or on a model: `python -m conformance.lab.shell -- ibv_devinfo`."""
 
 from __future__ import annotations
 
 import argparse
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from conformance.lab.adapter import running_model, take_notes
 from conformance.lab.guests import DEFAULT_GUEST, GUESTS
-from conformance.lab.host import say
+from conformance.lab.host import child, say, termination_as_interrupt
 from conformance.lab.job import PEER, SHARE, Job
 from conformance.lab.machine import run_job
+from conformance.lab.models import MODELS, Model
 from conformance.outcome import SetupError
 
 # As for env(1) and timeout(1): our own failure, apart from any usual status of the command.
@@ -37,7 +40,23 @@ def run_in_guest(command: Sequence[str], **options: Any) -> subprocess.Completed
     return subprocess.CompletedProcess(command, status, "".join(stdout), "".join(stderr))
 
 
-def parse_job(argv: Sequence[str] | None) -> Job:
+def run_on_model(model: Model, command: Sequence[str], seed: int, timeout: float) -> int:
+    """Run a command on the host, with the model as its one device, and say what that saw."""
+    with termination_as_interrupt(), running_model(model, seed) as adapter:
+        try:
+            with child(command, env={**os.environ, **adapter.environment}) as process:
+                status = process.wait(timeout)
+        except OSError as error:
+            raise SetupError(f"cannot run {command[0]}: {error.strerror}.") from None
+        except subprocess.TimeoutExpired:
+            raise SetupError(f"{command[0]} reached its time limit of {timeout:g} s") from None
+        finally:
+            for note in take_notes(adapter.folder):
+                say(f"the model saw: {note}")
+    return status if status >= 0 else 128 - status
+
+
+def parse_job(argv: Sequence[str] | None) -> tuple[Job, Model | None, int]:
     parser = argparse.ArgumentParser(
         prog="python -m conformance.lab.shell",
         description="Run a command as root in a fresh guest, in a copy of the suite's source.",
@@ -53,8 +72,14 @@ def parse_job(argv: Sequence[str] | None) -> Job:
     add("--timeout", type=float, default=Job.timeout, metavar="SECONDS")
     add("--share", type=Path, metavar="DIR", help=f"mount this folder, writable, at {SHARE}")
     add("--console", type=Path, metavar="FILE", help="write the kernel's console here")
+    add("--model", choices=list(MODELS), help="run it on the host instead, over this adapter")
+    add("--seed", type=int, default=0, metavar="N", help="of the model's delays")
     add("command", nargs="+", metavar="COMMAND")
-    job = Job(**vars(parser.parse_args(argv)))
+    values = vars(parser.parse_args(argv))
+    model, seed = MODELS.get(values.pop("model")), values.pop("seed")
+    job = Job(**values)
+    if model and job != Job(job.command, timeout=job.timeout):
+        parser.error("--model boots no guest, so it goes with --seed and --timeout only")
     if not 0 <= job.loss_percent < 100:
         parser.error("--loss must be at least 0 and below 100")
     if job.loss_percent and not job.pair:
@@ -63,12 +88,13 @@ def parse_job(argv: Sequence[str] | None) -> Job:
         parser.error("--cpus and --timeout must be above 0")
     if job.share and not job.share.is_dir():
         parser.error(f"--share: {job.share} is not a folder")
-    return job
+    return job, model, seed
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        return run_job(parse_job(argv))
+        job, model, seed = parse_job(argv)
+        return run_on_model(model, job.command, seed, job.timeout) if model else run_job(job)
     except SetupError as error:
         say(str(error))
         return _LAB_FAILED
