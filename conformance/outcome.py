@@ -6,8 +6,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 
+# What a device may lack, by the names that provider files use.
+FEATURES = (
+    *("srq", "srq-limit", "srq-resize", "extended-cq", "cq-resize", "wr-api", "uc", "ud", "sqd"),
+    *("atomics", "immediates", "inline", "multicast", "flush", "atomic-write", "data-in-order"),
+    *("rdma-read", "rdma-write"),
+)
+
+
 class Violation(AssertionError):
     """The device broke the rule. The evidence is JSON data."""
+
+    log: list[Any] | None = None  # the calls that led to it, once the harness knows them
 
     def __init__(self, message: str, **evidence: Any) -> None:
         super().__init__(message)
@@ -15,7 +25,11 @@ class Violation(AssertionError):
 
 
 class Unsupported(Exception):
-    """The device does not claim the feature, or the set-up lacks something."""
+    """The device does not claim the feature, which is one of FEATURES, or the set-up lacks one."""
+
+    def __init__(self, reason: str = "", feature: str | None = None) -> None:
+        super().__init__(reason)
+        self.feature = feature
 
 
 class Inconclusive(Exception):
@@ -34,6 +48,10 @@ class PeerLost(SetupError):
     """The peer cannot be reached, or has died."""
 
 
+class FaultyCase(Exception):
+    """The case is at fault, not the device."""
+
+
 @dataclass
 class Record:
     """What a case reports besides its verdict. Everything in it is JSON data."""
@@ -44,7 +62,7 @@ class Record:
     controls: list[str] = field(default_factory=list)
     # Counts and histograms, which may differ between runs.
     measurements: dict[str, Any] = field(default_factory=dict)
-    # Kept only when the case does not pass: recent completions and verbs calls.
+    # Kept only when the case does not pass.
     evidence: dict[str, Any] = field(default_factory=dict)
     # True when the device's claim makes the rule binding; False for a part that is only observed.
     binding: bool | None = None
