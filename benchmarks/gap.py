@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.round_trips import ready_race
+from conformance.harness.rig import Rig
 from conformance.race.model import Shot
 from conformance.race.sweep import Sweep
-from conformance.verbs.rig import Rig
 
 _TRIALS = 150
 

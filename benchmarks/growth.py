@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.round_trips import ready_race
+from conformance.harness.rig import Rig
 from conformance.race.model import Race, Shot
 from conformance.race.sweep import Sweep
-from conformance.verbs.rig import Rig
 
 TRIALS = 500
 _RESET_PEAK = "5"

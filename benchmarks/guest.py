@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import case_time, gap, growth, round_trips
+from conformance.harness.rig import Rig
 from conformance.outcome import Record
 from conformance.race import driver
 from conformance.setting import Setting
 from conformance.verbs import discovery
-from conformance.verbs.rig import Rig
 
 
 def measure(repeats: int, folder: Path) -> dict[str, Any]:

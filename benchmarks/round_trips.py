@@ -8,14 +8,14 @@ import subprocess
 import time
 from pathlib import Path
 
+from conformance.calls.data import Op
+from conformance.harness.rig import Rig
 from conformance.race import races
 from conformance.race.driver import NativeRace
 from conformance.race.fallback import PythonRace
 from conformance.race.model import Race, Shot
 from conformance.race.sweep import Sweep
 from conformance.verbs import addressing
-from conformance.verbs.data import Op
-from conformance.verbs.rig import Rig
 
 SIZE = 8
 _PERFTEST_TRIPS = 1500

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-
 # What a device may lack, by the names that provider files use.
 FEATURES = (
     *("srq", "srq-limit", "srq-resize", "extended-cq", "cq-resize", "wr-api", "uc", "ud", "sqd"),

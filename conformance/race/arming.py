@@ -27,6 +27,12 @@ class Breach(NamedTuple):
     expected: str
     seen: str
 
+    @property
+    def check(self) -> str:
+        if self.expected.startswith(("an event", "no ")):
+            return "event.missing" if self.expected == "an event" else "event.unexpected"
+        return "completion.count" if self.rule == "cq.poll-once" else "event.before-entry"
+
 
 class Model:
     """Follows one CQ from its creation. `upgrades`: whether mixed arms add up to arm-for-any."""

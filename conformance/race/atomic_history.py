@@ -34,7 +34,7 @@ def check(initial: int, histories: Sequence[Sequence[Step]], final: int) -> int:
     for qp, history in enumerate(histories):
         for old, new in history:
             if old != new and old in changes:
-                raise Violation(
+                raise _broken(
                     f"Expected one atomic to change the word from {old:#x}, but two did, "
                     f"on QPs {changes[old][1]} and {qp}."
                 )
@@ -48,7 +48,7 @@ def check(initial: int, histories: Sequence[Sequence[Step]], final: int) -> int:
     for qp, history in enumerate(histories):
         _check_order(qp, history, rank)
     if final != value:
-        raise Violation(f"Expected the word to end as {value:#x}, but it was {final:#x}.")
+        raise _broken(f"Expected the word to end as {value:#x}, but it was {final:#x}.")
     return sum(one != other for one, other in zip(owners, owners[1:]))
 
 
@@ -61,13 +61,18 @@ def _check_order(qp: int, history: Sequence[Step], rank: dict[int, int]) -> None
     reached = 0
     for number, (old, new) in enumerate(history):
         if old not in rank:
-            raise Violation(
+            raise _broken(
                 f"Expected atomic {number} of QP {qp} to return a value that the other atomics "
                 f"explain, but it returned {old:#x}."
             )
         if rank[old] < reached:
-            raise Violation(
+            raise _broken(
                 f"Expected atomic {number} of QP {qp} to see its predecessor's result or a later "
                 f"one, but it returned the earlier {old:#x}."
             )
         reached = rank[new]
+
+
+def _broken(sentence: str) -> Violation:
+    expected, _, seen = sentence.removeprefix("Expected ").removesuffix(".").partition(", but ")
+    return Violation(sentence, check={"name": "atomic.history", "expected": expected, "seen": seen})

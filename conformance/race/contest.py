@@ -5,14 +5,13 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 
+from conformance.calls.data import Op
+from conformance.harness import probes
+from conformance.harness.pair import Pair
 from conformance.outcome import Violation
 from conformance.race import atomic_history, faults
-from conformance.race.driver import NativeRace, crowd_size, end_of, mask_of
-from conformance.race.layout import End
+from conformance.race.driver import NativeRace, crowd_size, mask_of
 from conformance.race.model import Score, Shot
-from conformance.verbs import probes
-from conformance.verbs.data import Buffer, Op
-from conformance.verbs.pair import Pair
 
 _ATOMICS_PER_LANE, _REPLY_BYTES = 48, 64
 
@@ -34,12 +33,9 @@ class Contest:
             [8],
             ops=mask_of(ops),
             with_cpu=with_cpu,
-            lane_count=len(pairs),
             history=ctypes.addressof(self._history),
         )
-        ends = [end_of(pair.initiator, b"", _REPLY_BYTES, b"")[0] for pair in pairs]
-        self._lanes = (End * len(pairs))(*ends)
-        self._race.plan.lanes = ctypes.addressof(self._lanes)
+        self._race.add_lanes([pair.initiator for pair in pairs], _REPLY_BYTES)
 
     def run(self, shot: Shot) -> Score:
         plan = self._race.plan
@@ -69,9 +65,10 @@ class Contest:
         return score
 
     def _word(self) -> int:
-        pair, word = self._pairs[0], self._race.plan.word
-        pair.settle()
-        content = pair.target.memory.read([Buffer(word.address, 8)]).data
+        pair = self._pairs[0]
+        with pair.rig.session.forgetting():  # so that a failure's record ends with the race
+            pair.settle()
+            content = pair.target.memory.read([self._race.word]).data
         return int.from_bytes(content, probes.atomic_order(pair.rig).word)
 
 

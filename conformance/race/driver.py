@@ -7,28 +7,24 @@ import mmap
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from conformance.calls.data import ATOMICS, Buffer, Op
+from conformance.calls.engine import End, RunRace
+from conformance.harness import probes
+from conformance.harness.endpoint import Endpoint
+from conformance.harness.pair import Pair
 from conformance.outcome import Missed, Unsupported, Violation
-from conformance.race import build, faults
+from conformance.race import binding, build, faults
 from conformance.race.layout import (
     MARGIN,
     MOST_THREADS,
     NO_OP,
     ROUND,
-    Area,
-    End,
     Plan,
     Tally,
 )
 from conformance.race.model import Score, Shot
-from conformance.verbs import probes
-from conformance.verbs.data import ATOMICS, Op
-from conformance.verbs.pair import Pair
-from conformance.verbs.patterns import pattern
-
-if TYPE_CHECKING:
-    from conformance.verbs.endpoint import Endpoint
 
 # Two looks that lie further apart than this had a stall between them, and so show nothing.
 TIGHT_NS = 25_000
@@ -73,7 +69,8 @@ class NativeRace:
         self, name: str, pair: Pair, sizes: Sequence[int], *, slots: int = 2, **choices: Any
     ) -> None:
         self._function = getattr(require_engine(), f"race_{name}")
-        self.pair, self._slots = pair, slots
+        self.pair, self._name, self._slots = pair, name, slots
+        self._lanes: tuple[End, ...] = ()
         self.threads: tuple[int, ...] = (1, 2) if shares_verbs_between_threads() else (1,)
         # These controls break the connection when they lose.
         self._control_may_fault = name in ("overwrite", "ready")
@@ -113,14 +110,34 @@ class NativeRace:
     def call(self, shot: Shot) -> Tally:
         plan, tally = self.plan, Tally()
         if self._broken:
-            self.pair.rig.reconnect(self.pair)
+            self.pair.reconnect()
             self._bind()
         plan.trials, plan.budget_ns = shot.trials, _ns(shot.seconds)
         plan.delay_ns, plan.spread_ns = abs(shot.delay_ns), shot.spread_ns
         plan.threads, plan.control, plan.stretched = shot.threads, shot.control, shot.stretched
         plan.cpus[:2] = self._first_cpus[:: -1 if shot.mirrored else 1]
-        self._function(ctypes.byref(plan), ctypes.byref(tally))
+        call = RunRace(
+            self._name, *self._places, tuple(self._sizes), self._lanes, binding.numbers_of(plan)
+        )
+        caller = self.pair.initiator.caller
+        caller.attempt(call, lambda _: self._run(tally))
+        caller.session.checks += tally.trials
         return tally
+
+    def add_lanes(self, ends: Sequence[Endpoint], reply_bytes: int) -> None:
+        """Further initiators, all of them in this process."""
+        self._lanes = tuple(end_of(end, b"", reply_bytes, b"")[0] for end in ends)
+        session = self.pair.rig.session
+        native = [binding.end(session, lane, end) for lane, end in zip(self._lanes, ends)]
+        self._native_lanes = (type(native[0]) * len(native))(*native)
+        self.plan.lanes, self.plan.lane_count = ctypes.addressof(self._native_lanes), len(native)
+
+    @property
+    def word(self) -> Buffer:
+        return self._places[3]
+
+    def _run(self, tally: Tally) -> None:
+        self._function(ctypes.byref(self.plan), ctypes.byref(tally))
 
     def _plan(self, largest: int) -> Plan:
         pair, rig = self.pair, self.pair.rig
@@ -129,7 +146,11 @@ class NativeRace:
         by_list = pair.spec.api == "post"
         # On InfiniBand, a reliable send completes only once its message has arrived.
         arrival = (
-            rig.moment / 10 if not pair.reliable else rig.moment if rig.is_ib else rig.patience
+            rig.short_timeout / 10
+            if not pair.reliable
+            else rig.short_timeout
+            if rig.is_ib
+            else rig.timeout
         )
         return Plan(
             page_bytes=mmap.PAGESIZE,
@@ -146,10 +167,10 @@ class NativeRace:
             batch=_BATCH[pair.spec.cq],
             sizes=ctypes.addressof(self._sizes),
             size_count=len(self._sizes),
-            patience_ns=_ns(rig.patience),
+            patience_ns=_ns(rig.timeout),
             arrival_ns=_ns(arrival),
-            moment_ns=_ns(rig.moment),
-            quiet_ns=_ns(rig.quiet),
+            moment_ns=_ns(rig.short_timeout),
+            quiet_ns=_ns(rig.settle_time),
             tight_ns=TIGHT_NS,
             yield_ns=_YIELD_NS,
             cpus=tuple(cpus[index % len(cpus)] for index in range(MOST_THREADS)),
@@ -162,28 +183,29 @@ class NativeRace:
     def _bind(self) -> None:
         """Gives the plan the pair's queues, and memory at both ends."""
         plan, pair, rig = self.plan, self.pair, self.pair.rig
-        noise = pattern(
-            rig.random, plan.slot_bytes + _NOISE_OFFSETS + plan.straddle * plan.page_bytes
-        )
+        noise = rig.pattern(plan.slot_bytes + _NOISE_OFFSETS + plan.straddle * plan.page_bytes)
         room = self._slots * plan.slot_bytes
         self._broken = False
         plan.word_value = rig.random.getrandbits(62)
-        word = plan.word_value.to_bytes(8, sys.byteorder)[:: -1 if plan.swap_word else 1]
-        plan.initiator, plan.scratch = end_of(pair.initiator, noise, room, bytes(room))
-        plan.target, plan.word = end_of(pair.target, noise, room, word, rig.there.link is None)
+        word_bytes = plan.word_value.to_bytes(8, sys.byteorder)[:: -1 if plan.swap_word else 1]
+        initiator, scratch = end_of(pair.initiator, noise, room, bytes(room))
+        target, word = end_of(pair.target, noise, room, word_bytes)
+        self._places = initiator, target, scratch, word
+        plan.initiator = binding.end(rig.session, initiator, pair.initiator)
+        plan.target = binding.end(rig.session, target, pair.target)
+        plan.scratch, plan.word = (binding.area(rig.session, each) for each in (scratch, word))
 
 
-def end_of(
-    endpoint: Endpoint, noise: bytes, room: int, extra: bytes, here: bool = True
-) -> tuple[End, Area]:
+def end_of(endpoint: Endpoint, noise: bytes, room: int, extra: bytes) -> tuple[End, Buffer]:
     """Carves an end's areas, and one that holds `extra`, out of a single registration."""
     contents = noise, bytes(room), bytes(room), extra
     whole = endpoint.memory.buffer(b"".join(contents))
     areas, offset = [], 0
     for content in contents:
-        areas.append(Area(*whole.part(offset, len(content))))
+        areas.append(whole.part(offset, len(content)))
         offset += len(content)
-    return End(*(endpoint.handles() if here else (0, 0, 0, 0)), *areas[:3]), areas[3]
+    route = endpoint.sq.routes[0] if endpoint.sq.routes else None
+    return End(endpoint.info.qp, route, *areas[:3]), areas[3]
 
 
 def rounds(pair: Pair, sizes: Sequence[int], **choices: Any) -> NativeRace:

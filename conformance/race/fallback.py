@@ -6,12 +6,17 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from conformance.calls.data import RECEIVED, SENDS, Op
+from conformance.harness.checks import (
+    expect,
+    expect_completions,
+    expect_contents,
+    expect_some,
+)
+from conformance.harness.pair import Pair, Transfer
 from conformance.outcome import Missed, Violation
 from conformance.race.layout import Loop, Watch
 from conformance.race.model import Score, Shot
-from conformance.verbs.data import RECEIVED, SENDS, Op
-from conformance.verbs.expecting import expect, expect_completions, expect_contents
-from conformance.verbs.pair import Pair, Transfer
 
 _FEWEST_TRIALS = 2
 
@@ -48,7 +53,7 @@ class PythonRace:
             except (Violation, Missed) as problem:
                 if shot.control and self._control_may_fault:
                     score.control_lost += isinstance(problem, Violation)
-                    self.pair.rig.reconnect(self.pair)
+                    self.pair.reconnect()
                 else:
                     score.problem = problem
                 break
@@ -83,7 +88,7 @@ class PythonRace:
         score.in_window += 1
         pair.expect_sent(transfer)
         if shot.control and pair.rig.is_iwarp:
-            arrived = pair.target.recv_cq.wait(1, pair.rig.moment / 10)
+            arrived = pair.target.recv_cq.wait(1, pair.rig.short_timeout / 10)
             expect(arrived and not arrived[0].status, "the message", "it was refused")
         else:
             pair.expect_received(transfer)
@@ -120,9 +125,9 @@ class PythonRace:
         if armed:
             self._queue.arm()
         if shot.control and not found:
-            armed = not self._event(pair.rig.quiet)
+            armed = not self._event(pair.rig.settle_time)
             if armed and (found := self._queue.poll(1)):
-                armed = not self._event(pair.rig.quiet)
+                armed = not self._event(pair.rig.settle_time)
                 score.control_lost += armed
         elif not found:
             found = self._queue.poll(1)
@@ -150,7 +155,8 @@ class PythonRace:
         found = self._queue.poll(1)
         score.in_window += 1
         if not self._choices.get("tolerant"):
-            expect(found, "a completion once its event was fetched", "the CQ was empty")
+            expected = "a completion once its event was fetched"
+            expect_some(found, expected, "the CQ was empty", "race.no-entry")
         self._finish(transfer, found)
 
     @property
@@ -160,16 +166,17 @@ class PythonRace:
     def _send(self, transfer: Transfer) -> None:
         self.pair.initiator.sq.post(transfer.request)
 
-    def _event(self, seconds: float) -> bool:
+    def _event(self, seconds: float) -> object:
         endpoint = self.pair.initiator if self._watches_sends else self.pair.target
-        return endpoint.channel.fetch(seconds) is not None
+        return endpoint.channel.fetch(seconds)
 
     def _expect_event(self) -> None:
-        if self._event(self.pair.rig.moment):
+        if self._event(self.pair.rig.short_timeout):
             return
         if not self._queue.wait(1, self.pair.arrival_time) and not self.pair.reliable:
             raise Missed("An unreliable message was lost.")
-        expect(self._event(self.pair.rig.moment), "an event after the arm", "none came")
+        event = self._event(self.pair.rig.short_timeout)
+        expect_some(event, "an event after the arm", "none came", "race.no-event")
 
     def _finish(self, transfer: Transfer, found: list[Any]) -> None:
         """Takes the completions that are still due. `found` came from the watched CQ."""

@@ -6,9 +6,9 @@ import ctypes
 import errno
 import os
 
+from conformance.calls.data import SEND_INLINE, Op, Status
 from conformance.outcome import Missed, SetupError, Violation
 from conformance.race.layout import NO_OP, Fault, Tally
-from conformance.verbs.data import SEND_INLINE, Op, Status
 
 _SENTENCES = {
     Fault.REFUSED: "Expected {what} to succeed, but it returned {code}.",
@@ -57,8 +57,12 @@ def problem_of(tally: Tally) -> Exception | None:
         status=Status.describe(tally.seen),
     )
     kind = Unseen if fault is Fault.UNSEEN else Violation
+    expected, _, seen = sentence.removeprefix("Expected ").removesuffix(".").rpartition(", but ")
+    name = "race." + fault.name.lower().replace("_", "-")
+    check = {"name": name, "expected": expected, "seen": seen}
     if tally.op == NO_OP:
-        return kind(sentence)
+        return kind(sentence, check=check)
     inline = " inline" * bool(tally.flags & SEND_INLINE)
     request = f"{tally.size}-byte{inline} {Op(tally.op).name}"
-    return kind(f"{sentence} The request: {request}.", request=request, send_flags=tally.flags)
+    sentence += f" The request: {request}."
+    return kind(sentence, check=check, request=request, send_flags=tally.flags)

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from conformance.calls.data import ATOMICS, OPS_OF, Op
+from conformance.harness import probes
+from conformance.harness.pair import Pair
+from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
 from conformance.race import build, driver, fallback, sizes
 from conformance.race.layout import ROUND, Crowd
 from conformance.race.model import Race
-from conformance.verbs import probes
-from conformance.verbs.data import ATOMICS, OPS_OF, Op
-from conformance.verbs.pair import Pair
-from conformance.verbs.rig import Rig
 
 # How far apart contending threads may start, after they have met.
 SPREADS_NS = (0, 256, 0, 2048)
@@ -21,12 +21,12 @@ SPREADS_NS = (0, 256, 0, 2048)
 _RELAY_YIELD_NS = 200_000
 
 
-def connect(rig: Rig, local: bool = True, **wishes: Any) -> Pair:
+def connect(rig: Rig, local: bool = True, **requested: Any) -> Pair:
     """A pair with room for whatever the engine posts. If local, both ends are in this process."""
     if local:
         rig.require_shared_memory()
     room = {"send_depth": ROUND + 8, "recv_depth": ROUND + 8, "send_sge": 2, "recv_sge": 2}
-    return rig.connect(**{**room, "inline": 64, **wishes})
+    return rig.connect(**{**room, "inline": 64, **requested})
 
 
 def race(name: str, pair: Pair, lengths: Sequence[int], **choices: Any) -> Race:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from conformance.verbs.pair import Pair
+from conformance.harness.pair import Pair
 
 _LONG = 66_000
 

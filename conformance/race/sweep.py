@@ -8,13 +8,11 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from conformance.harness.rig import Rig
 from conformance.outcome import Inconclusive, Violation
 from conformance.race.model import Race, Score, Shot
-
-if TYPE_CHECKING:
-    from conformance.verbs.rig import Rig
 
 DELAYS_NS = (0, 128, 512, 2048, 8192, 32768, 131072)
 LONGEST_DELAY_NS = 1 << 26

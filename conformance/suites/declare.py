@@ -10,12 +10,12 @@ from typing import Any
 
 import pytest
 
-from conformance.outcome import Inconclusive, Missed, Record
+from conformance.harness import probes
+from conformance.harness.rig import Rig
+from conformance.outcome import FaultyCase, Inconclusive, Missed, Record, Violation
 from conformance.setting import Setting
 from conformance.suites import rows
 from conformance.suites.rows import Row
-from conformance.verbs import probes
-from conformance.verbs.rig import Rig
 
 Case = Callable[..., None]
 
@@ -58,17 +58,16 @@ def rule(
             setattr(declared, attribute, getattr(function, attribute))
         declared.pytestmark = list(getattr(function, "pytestmark", []))
         if dimensions:
-            pytest.mark.parametrize("row", _parameters(dimensions, where, quick or {}))(declared)
+            kept = rows.released_rows(rule_id, function.__name__)
+            standard = rows.standard_rows(dimensions, where, kept)
+            pytest.mark.parametrize("row", _parameters(standard, quick or {}))(declared)
         marked: Case = pytest.mark.rdma_rule(rule_id)(declared)
         return marked
 
     return declare
 
 
-def _parameters(
-    dimensions: dict[str, Sequence[object]], where: Callable[[Row], object], pinned: Row
-) -> list[Any]:
-    standard = rows.standard_rows(dimensions, where)
+def _parameters(standard: list[Row], pinned: Row) -> list[Any]:
     quick = rows.quick_rows([row for row in standard if pinned.items() <= row.items()])
     return [
         pytest.param(
@@ -87,7 +86,14 @@ def _attempt(setting: Setting, record: Record, row: Row, function: Case, named: 
         rig.spoilt = made - 1
         try:
             with rig:
-                return function(rig, **{name: row[name] for name in named})
+                function(rig, **{name: row[name] for name in named})
+            if not rig.session.checks and record.observed is None:
+                raise FaultyCase("The case checked nothing, so it cannot pass.")
+            return
+        except Violation:
+            raise
+        except AssertionError as error:
+            raise FaultyCase(f"An assertion of the case failed. {error}") from error
         except Missed as missed:
             record.measurements["attempts_that_showed_nothing"] = made
             hopeful = rig.may_lose and made < _ATTEMPTS_DESPITE_LOSS

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from conformance.verbs import data
-from conformance.verbs.data import Op, State
-from conformance.verbs.pair import USUAL_SIZE, Pair, Transfer
-from conformance.verbs.patterns import pattern
+from conformance.calls import data
+from conformance.calls.data import AlteredKey, Op, State
+from conformance.harness.pair import USUAL_SIZE, Pair, Transfer
 
 KEY_FAULTS = (
     "wrong-key",
@@ -33,7 +32,7 @@ def bad_local_key(pair: Pair, op: Op = Op.SEND) -> Transfer:
     return transfer.but(gather=(gone,))
 
 
-class Trespass:
+class AccessFault:
     """A request for remote memory that its key does not grant."""
 
     def __init__(self, pair: Pair, op: Op, fault: str, size: int = USUAL_SIZE) -> None:
@@ -44,14 +43,14 @@ class Trespass:
         rights |= data.REMOTE_ATOMIC if pair.target.info.limits.atomic_cap else 0
         if fault == "no-right":
             rights &= ~_RIGHT_OF.get(op, data.REMOTE_WRITE)
-        self.contents = pattern(pair.rig.random, size)
+        self.contents = pair.rig.pattern(size)
         self.region = region = memory.region(self.contents, rights, foreign=fault == "other-pd")
         # Where only a part of the request is out of range, the rest may take effect.
         self.partly_granted = fault in ("before-start", "past-end") and size > step
         transfer = pair.prepare(op, size)
         remote = region
         if fault == "wrong-key":
-            remote = region._replace(rkey=region.rkey ^ 0x5A)
+            remote = region._replace(rkey=AlteredKey(str(region.rkey), 0x5A))
         elif fault == "stale-key":
             if pair.reliable:
                 self._use_once(pair)
@@ -61,7 +60,7 @@ class Trespass:
         elif fault in ("before-start", "past-end"):
             remote = region.part(-step if fault == "before-start" else step, size)
         elif fault == "wraps":
-            remote = region._replace(address=(1 << 64) - 8)
+            remote = region._replace(address=(1 << 64) - 8, mapping="")
         elif fault == "outside":
             self.region = memory.buffer(self.contents)
             remote = self.region._replace(rkey=region.rkey)
@@ -76,13 +75,15 @@ class Trespass:
         pair.deliver(read._replace(message=self.contents).but(remote=self.region))
 
 
-def has_ended(pair: Pair, seconds: float) -> bool:
-    """Whether an iWARP connection has ended, as either side's CM or QP shows it."""
-    return (
-        pair.target.cm.ended(seconds)
-        or pair.initiator.cm.ended(0)
-        or pair.target.state.current() != State.RTS
-    )
+Trespass = AccessFault  # its name in the first release
+
+
+def signs_of_ending(pair: Pair, seconds: float) -> tuple[bool, list[object]]:
+    """Whether an iWARP connection has ended, as either side's CM or QP shows it; and the signs."""
+    if ended := pair.target.cm.ended(seconds) or pair.initiator.cm.ended(0):
+        return True, [ended]
+    attributes = pair.target.state.query()
+    return attributes.qp_state != State.RTS, [ended, attributes]
 
 
 def unpostable(pair: Pair, fault: str, receive: bool = False) -> Transfer:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from conformance.calls.data import Buffer, Completion, Contents, Receive, Status
+from conformance.harness.checks import (
+    expect,
+    expect_bytes,
+    expect_equal,
+    expect_field,
+    expect_guards,
+)
+from conformance.harness.pair import USUAL_SIZE, Pair
 from conformance.outcome import Missed
-from conformance.verbs.data import Buffer, Completion, Receive, Status
-from conformance.verbs.expecting import expect, expect_equal, expect_guards
-from conformance.verbs.pair import USUAL_SIZE, Pair
-from conformance.verbs.patterns import expect_bytes
 
 
 class Arrival(NamedTuple):
     completion: Completion
     message: bytes
+    contents: Contents
 
 
 class Inbox:
@@ -39,17 +44,19 @@ class Inbox:
         for seen in pair.target.recv_cq.wait(
             count, pair.arrival_time if seconds is None else seconds
         ):
-            expect_equal("a receive's status", "SUCCESS", Status.describe(seen.status))
+            expect_field("a receive's status", seen, "status", Status.SUCCESS, "receive.status")
             expect(
                 seen.wr_id in self._posted,
                 "each receive completion to name a receive that is still posted",
                 f"one had the wr_id {seen.wr_id:#x}",
+                "receive.wr_id",
+                about=[seen],
             )
             self._taken.append(receive := self._posted.pop(seen.wr_id))
             contents = pair.target.memory.read(receive.scatter)
             expect_guards("the receive buffer", contents)
-            expect_equal("the receive's byte_len", self._size, seen.byte_len)
-            arrivals.append(Arrival(seen, contents.data[pair.header :]))
+            expect_field("the receive's byte_len", seen, "byte_len", self._size, "receive.byte_len")
+            arrivals.append(Arrival(seen, contents.data[pair.header :], contents))
         return arrivals
 
     def _post(self, receives: Sequence[Receive]) -> None:
@@ -61,27 +68,36 @@ class Inbox:
 def expect_in_order(sent: Sequence[bytes], arrivals: Sequence[Arrival]) -> None:
     for position, (message, arrival) in enumerate(zip(sent, arrivals)):
         if arrival.message != message and arrival.message in sent:
-            expect_equal("the number of the next message", position, sent.index(arrival.message))
-        expect_bytes(f"the buffer of message {position}", message, arrival.message)
-    expect_equal("the number of messages received", len(sent), len(arrivals))
+            expect_equal(
+                "the number of the next message",
+                position,
+                sent.index(arrival.message),
+                "message.order",
+                [arrival.contents],
+            )
+        header = len(arrival.contents.data) - len(arrival.message)
+        expect_bytes(f"the buffer of message {position}", message, arrival.contents, header)
+    expect_equal("the number of messages received", len(sent), len(arrivals), "message.count")
 
 
 def expect_at_most_once(sent: Iterable[bytes], arrivals: Sequence[Arrival]) -> None:
     """Datagrams may be lost or reordered, but never changed or repeated."""
     known, seen = set(sent), set()
-    for arrival in arrivals:
-        expect(arrival.message in known, "every datagram to be intact", "one matched none sent")
-        expect(arrival.message not in seen, "each datagram at most once", "one came twice")
-        seen.add(arrival.message)
+    for _, message, contents in arrivals:
+        words = "every datagram to be intact", "one matched none sent", "datagram.intact"
+        expect(message in known, *words, about=[contents])
+        words = "each datagram at most once", "one came twice", "datagram.once"
+        expect(message not in seen, *words, about=[contents])
+        seen.add(message)
 
 
 def observe_shared_buffer(pair: Pair, buffer: Sequence[Buffer], sent: Sequence[bytes]) -> None:
     """Says what a buffer that was posted once for each of these messages shows to its reader."""
-    time.sleep(max(0.1, 10 * pair.rig.quiet))
+    pair.rig.sleep(max(0.1, 10 * pair.rig.settle_time))
     landed = pair.target.memory.read(buffer).data[pair.header :] in sent
     shown = []
     for _ in sent:
-        seen, (contents,) = pair.target.recv_cq.wait_and_read(1, pair.rig.quiet, [buffer])
+        seen, (contents,) = pair.target.recv_cq.wait_and_read(1, pair.rig.settle_time, [buffer])
         if seen:
             shown.append(contents.data[pair.header :])
     if len(shown) < 2:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from conformance.harness.pair import Pair
+from conformance.harness.rig import Rig
 from conformance.outcome import Missed, Unsupported
-from conformance.verbs.pair import Pair
-from conformance.verbs.rig import Rig
 
 # Requests that reached a responder twice, and requests that were sent again after a gap.
 DUPLICATES = ("duplicate_request", "rq_num_dup", "dup_req", "dup_request")

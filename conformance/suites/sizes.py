@@ -5,8 +5,8 @@ from __future__ import annotations
 import mmap
 from collections.abc import Iterable
 
-from conformance.verbs.data import ATOMICS, OPS_OF, Op
-from conformance.verbs.pair import Pair
+from conformance.calls.data import ATOMICS, OPS_OF, Op
+from conformance.harness.pair import Pair
 
 ENTRIES = ("two", "three", "most")
 

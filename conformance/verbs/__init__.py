@@ -1,5 +1,4 @@
-"""Devices, endpoints and connections: the only code that touches pyverbs.
+"""Carrying calls out, here or on the peer: the only code that touches pyverbs.
 
-Importing `data`, `pair`, `rig` or `discovery` does not import pyverbs, so cases can be listed on
-a machine without it.
+Importing `discovery` or `peer` does not import it, so cases can be listed on a machine without.
 """

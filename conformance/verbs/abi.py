@@ -124,20 +124,37 @@ Layout = TypeVar("Layout", bound=ctypes.Structure)
 _offsets: dict[type, int] = {}
 
 
-def handle_of(wrapper: object, layout: type[Layout], matches: Callable[[Layout], bool]) -> int:
-    """The C pointer in a pyverbs object: the one word in it that points to a matching structure."""
-    if layout not in _offsets:
-        for offset in range(0, type(wrapper).__basicsize__, ctypes.sizeof(c_void_p)):
-            word = c_void_p.from_address(id(wrapper) + offset).value
-            if word and is_readable(word, layout) and matches(layout.from_address(word)):
-                _offsets[layout] = offset
-                break
-        else:
-            raise SetupError(
-                f"This pyverbs lays out its {type(wrapper).__name__} in a way that the suite does "
-                "not know. Use the distribution's python3-pyverbs, and report the version."
-            )
-    return c_void_p.from_address(id(wrapper) + _offsets[layout]).value or 0
+def pointer_of(
+    wrapper: object,
+    attribute: str,
+    layout: type[Layout],
+    matches: Callable[[Layout], bool],
+    confirms: Callable[[Layout], bool] = bool,
+) -> int:
+    """The C pointer in a pyverbs object, which is checked against `matches` every time.
+
+    Newer releases have it as `attribute`. In older ones it is the one word of the object that
+    points to a structure that matches, and that the costlier `confirms` accepts.
+    """
+    pointer = getattr(wrapper, attribute, None)
+    if type(pointer) is not int:
+        if layout not in _offsets:
+            _search(wrapper, layout, lambda found: matches(found) and confirms(found))
+        pointer = layout in _offsets and c_void_p.from_address(id(wrapper) + _offsets[layout]).value
+    if not pointer or not matches(layout.from_address(pointer)):
+        raise SetupError(
+            f"This pyverbs lays out its {type(wrapper).__name__} in a way that the suite does "
+            "not know. Use the distribution's python3-pyverbs, and report the version."
+        )
+    return int(pointer)
+
+
+def _search(wrapper: object, layout: type[Layout], matches: Callable[[Layout], bool]) -> None:
+    for offset in range(0, type(wrapper).__basicsize__, ctypes.sizeof(c_void_p)):
+        word = c_void_p.from_address(id(wrapper) + offset).value
+        if word and is_readable(word, layout) and matches(layout.from_address(word)):
+            _offsets[layout] = offset
+            return
 
 
 def disown(wrapper: object, handle: int) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import functools
 import ipaddress
 import socket
 import struct
@@ -32,7 +31,6 @@ class Route(NamedTuple):
     ip: str | None
 
 
-@functools.cache
 def route_of(port: Port, fabric: Fabric) -> Route:
     name = f"{port.device}:{port.number}"
     folder = sysfs.port_folder(port.device, port.number)

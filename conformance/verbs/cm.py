@@ -1,4 +1,4 @@
-"""rdma_cm: connecting on iWARP, and joining multicast groups. The QPs are the endpoint's own."""
+"""rdma_cm: connecting on iWARP, and joining multicast groups. The QPs are made by verbs."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from typing import Any
 from pyverbs import cmid
 from pyverbs.pyverbs_error import PyverbsRDMAError
 
+from conformance.calls import cm
+from conformance.calls.data import Group, Listener
 from conformance.outcome import SetupError
 from conformance.verbs import waiting
-from conformance.verbs.domain import Domain, Log
+from conformance.verbs.objects import Objects, performs
 
 _TCP, _UDP, _PASSIVE = 0x0106, 0x0111, 1
 _ADDRESS_RESOLVED, _ROUTE_RESOLVED, _CONNECT_REQUEST, _CONNECT_RESPONSE = 0, 2, 4, 5
@@ -25,15 +27,15 @@ _SOCKET_PORTS = range(20000, 32000)
 class Manager:
     """One endpoint's CM ids. They are asynchronous, so that every step has a deadline."""
 
-    def __init__(self, domain: Domain, log: Log) -> None:
-        self._domain, self._log = domain, log
-        self._ip = domain.address.ip
+    def __init__(self, objects: Objects) -> None:
+        self._port, self._fabric = objects.port, objects.fabric
+        self._ip = objects.description.address.ip or ""
         self._ids: list[Any] = []
         self._channel: Any = None
         self._descriptor = -1
 
-    def listen(self) -> int:
-        """Returns the port number. pyverbs cannot read one that the kernel chose."""
+    def listen(self) -> Listener:
+        """pyverbs cannot read a port number that the kernel chose."""
         with self._step("listen"):
             for port in random.SystemRandom().sample(_SOCKET_PORTS, 20):
                 listener = self._new_id(_TCP)
@@ -44,7 +46,7 @@ class Manager:
                     if error.error_code != errno.EADDRINUSE:
                         raise
                 else:
-                    return port
+                    return Listener(self._ip, port)
         raise SetupError(f"No free port was found on {self._ip}. Stop what is listening there.")
 
     def request(self, ip: str, port: int, qp_num: int, reads: int) -> None:
@@ -81,8 +83,10 @@ class Manager:
                 return True
         return False
 
-    def join(self, group: str) -> tuple[Any, int, int]:
-        """Joins through the subnet manager, or IGMP. Returns the group's path, QP and Q_Key."""
+    def join(self, number: int) -> tuple[Any, Group]:
+        """Joins through the subnet manager, or IGMP. Returns the group's path, and the group."""
+        high, low = divmod(number, 256)
+        group = f"ff15::{high:x}:{low:x}" if ":" in self._ip else f"239.193.{high}.{low}"
         with self._step(f"join the multicast group {group}"):
             member = self._new_id(_UDP)
             member.bind_addr(self._local(_UDP, "0"))
@@ -90,12 +94,12 @@ class Manager:
             event = self._expect(_MULTICAST_JOINED)
             try:
                 joined = cmid.UDParam(event)
-                return joined.ah_attr, joined.qp_num, joined.qkey
+                return joined.ah_attr, Group(joined.qp_num, joined.qkey)
             finally:
                 event.close()
 
     def disconnect(self) -> None:
-        if self._ids and self._domain.port.transport == "iwarp":
+        if self._ids:
             with suppress(PyverbsRDMAError):  # it may have ended, or never have begun
                 self._ids[-1].disconnect()
 
@@ -121,7 +125,7 @@ class Manager:
         return self._ids[-1]
 
     def _expect(self, *kinds: int) -> Any:
-        if not waiting.readable(self._descriptor, self._domain.fabric.wait_seconds):
+        if not waiting.readable(self._descriptor, self._fabric.wait_seconds):
             raise PyverbsRDMAError("no answer in time")
         event = cmid.CMEvent(self._channel)
         if event.event_type not in kinds:
@@ -132,12 +136,11 @@ class Manager:
 
     @contextmanager
     def _step(self, what: str) -> Iterator[None]:
-        self._log.append(("rdma_cm", what))
         try:
             yield
         except PyverbsRDMAError as error:
             raise SetupError(
-                f"rdma_cm could not {what} from {self._ip} on {self._domain.port.device}: {error}. "
+                f"rdma_cm could not {what} from {self._ip} on {self._port.device}: {error}. "
                 "Check that rdma_ucm is loaded, that the addresses reach each other, and that no "
                 "firewall is in the way; source_address in --config chooses another address."
             ) from None
@@ -147,3 +150,50 @@ def _is_cm_descriptor(name: str) -> bool:
     with suppress(OSError):
         return os.readlink(f"/proc/self/fd/{name}").endswith("/rdma_cm")
     return False
+
+
+@performs(cm.CreateEventChannel)
+def create_event_channel(objects: Objects, call: cm.CreateEventChannel) -> None:
+    objects[call.cm] = Manager(objects)
+
+
+@performs(cm.DestroyEventChannel)
+def destroy_event_channel(objects: Objects, call: cm.DestroyEventChannel) -> None:
+    objects.pop(call.cm).close()
+
+
+@performs(cm.Listen)
+def listen(objects: Objects, call: cm.Listen) -> Any:
+    return objects[call.cm].listen()
+
+
+@performs(cm.Connect)
+def connect(objects: Objects, call: cm.Connect) -> None:
+    qp_num = objects.known[call.qp].qp_num
+    objects[call.cm].request(*objects.known[call.listener], qp_num, call.reads)
+
+
+@performs(cm.Accept)
+def accept(objects: Objects, call: cm.Accept) -> None:
+    objects[call.cm].accept(objects.known[call.qp].qp_num, call.reads)
+
+
+@performs(cm.AwaitEstablished)
+def await_established(objects: Objects, call: cm.AwaitEstablished) -> None:
+    objects[call.cm].established()
+
+
+@performs(cm.AwaitDisconnected)
+def await_disconnected(objects: Objects, call: cm.AwaitDisconnected) -> Any:
+    return objects[call.cm].ended(call.seconds) or None
+
+
+@performs(cm.Disconnect)
+def disconnect(objects: Objects, call: cm.Disconnect) -> None:
+    objects[call.cm].disconnect()
+
+
+@performs(cm.JoinMulticast)
+def join_multicast(objects: Objects, call: cm.JoinMulticast) -> Any:
+    objects[call.group], group = objects[call.cm].join(call.number)
+    return group

@@ -59,7 +59,7 @@ def check_usable(port: Port, fabric: Fabric) -> None:
             f"{port.device} connects through /dev/infiniband/rdma_cm, which is missing or not "
             "yours to use. Run `modprobe rdma_ucm`, and check the file's permissions."
         )
-    from conformance.verbs.domain import open_context
+    from conformance.verbs.device import open_context
 
     open_context(port).close()
 

@@ -7,45 +7,27 @@ import os
 import platform
 import re
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from conformance.outcome import SetupError
-from conformance.race import build
-from conformance.setting import TREE_FACTS, TREE_VARIABLE, Fabric, Peer, Port
-from conformance.verbs import sides, sysfs
+from conformance.setting import MODEL_VARIABLE, TREE_FACTS, TREE_VARIABLE, Fabric, Port
+from conformance.verbs import sysfs
 
 _VARIABLES = ("MLX4_", "MLX5_", "MLX_", "RDMAV_", "IBV_", "HUGE_", "VERBS_LOG_", "RDMACM_")
 _ATOMIC_CAPS = ("none", "hca", "glob")
 
 
-def collect(port: Port, fabric: Fabric, peer: Peer) -> dict[str, Any]:
-    found = of_port(port, fabric)
-    target = sides.target_side(port, fabric, peer)
-    theirs = found
-    if target.link is not None:
-        theirs = found["peer"] = target.link.call("facts", target.port, target.fabric)
-        target.link.close()
-    elif target.port != port:
-        theirs = found["peer"] = of_port(target.port, target.fabric)
-    # Soft devices of one kernel reach each other without touching an interface.
-    same_kernel = theirs["boot_id"] == found["boot_id"]
-    in_software = not (sysfs.device_folder(port.device) / "device/driver").exists()
-    looped = same_kernel and (target.port == port or in_software)
-    found["engine"] = build.fact()
-    found["traffic"] = "looped back" if looped else "crossed a link"
-    return found
-
-
 def of_port(port: Port, fabric: Fabric) -> dict[str, Any]:
-    from conformance.verbs.domain import Domain
+    from conformance.verbs.device import describe, open_context
 
-    domain = Domain(port, fabric)
-    try:
-        attributes = domain.context.query_device()
-        capabilities = domain.limits._asdict()
+    limits, address, gid_index, *_ = describe(port, fabric)
+    with closing(open_context(port)) as context:
+        attributes = context.query_device()
+        capabilities = limits._asdict()
         del capabilities["transport"]
-        capabilities["atomic_cap"] = _ATOMIC_CAPS[domain.limits.atomic_cap]
+        capabilities["atomic_cap"] = _ATOMIC_CAPS[limits.atomic_cap]
         libraries = _loaded_libraries()
         provider = provider_library(libraries, port.driver)
         verbs = next((path for path in libraries if Path(path).name.startswith("libibverbs.")), "")
@@ -68,16 +50,15 @@ def of_port(port: Port, fabric: Fabric) -> dict[str, Any]:
             "vendor_part_id": attributes.vendor_part_id,
             "link_layer": port.link_layer,
             "transport": port.transport,
-            "mtu": domain.address.mtu,
-            "gid_index": domain.route.gid_index,
-            "gid": domain.address.gid,
-            "address": domain.address.ip,
+            "mtu": address.mtu,
+            "gid_index": gid_index,
+            "gid": address.gid,
+            "address": address.ip,
             "capabilities": capabilities,
             "environment": _environment(port.driver),
+            **({"model": model} if (model := os.environ.get(MODEL_VARIABLE)) else {}),
             **tree_of(verbs, provider),
         }
-    finally:
-        domain.close()
 
 
 def tree_of(*libraries: str) -> dict[str, Any]:
@@ -115,3 +96,9 @@ def _loaded_libraries() -> list[str]:
 def _environment(driver: str) -> dict[str, str]:
     prefixes = (*_VARIABLES, f"{driver.upper()}_", "LD_PRELOAD", "LD_LIBRARY_PATH")
     return {name: value for name, value in sorted(os.environ.items()) if name.startswith(prefixes)}
+
+
+def collect(*arguments: Any) -> dict[str, Any]:
+    from conformance.plugin import facts
+
+    return facts.collect(*arguments)

@@ -1,22 +1,25 @@
-"""Endpoints in another process, or on another host over ssh."""
+"""Calls that are carried out in another process, or on another host over ssh."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
 import io
+import itertools
 import pickle
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import conformance
 from conformance import outcome
+from conformance.calls.data import Handle, Refusal
+from conformance.calls.kinds import Call, Effect, effect_of
 from conformance.outcome import PeerLost, SetupError
-from conformance.setting import Fabric, Peer, Port
+from conformance.setting import Fabric, Peer
 
 _SSH_OPTIONS = (
     "-o BatchMode=yes -o StrictHostKeyChecking=yes -o ConnectTimeout=15 -o LogLevel=ERROR"
@@ -33,14 +36,15 @@ else:
     channel.send(peer.version())
     service.serve(channel)
 """
-_PLAIN_MODULES = ("conformance.verbs.data", "conformance.setting")
+_PLAIN_MODULES = ("conformance.calls.", "conformance.setting")
 
 
 @functools.cache
 def version() -> str:
     """The release, and a digest of the code that both ends must share."""
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.glob("*.py")):
+    package = Path(conformance.__file__).parent
+    for path in sorted((*package.glob("calls/*.py"), *package.glob("verbs/*.py"))):
         digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
     return f"version {conformance.__version__} ({digest.hexdigest()[:8]})"
 
@@ -49,7 +53,8 @@ class _PlainData(pickle.Unpickler):
     """Refuses everything but the suite's own data types, so that an answer cannot run code."""
 
     def find_class(self, module: str, name: str) -> Any:
-        found = getattr(sys.modules[module], name, None) if module in _PLAIN_MODULES else None
+        is_plain = module.startswith(_PLAIN_MODULES)
+        found = getattr(sys.modules.get(module), name, None) if is_plain else None
         if isinstance(found, type) and found.__module__ == module:
             return found
         raise pickle.UnpicklingError(f"{module}.{name} is not plain data")
@@ -123,8 +128,8 @@ class Link:
             raise outcome.Violation(value, **evidence)
         if kind == "SetupError":
             raise SetupError(f"{self.name}: {value}")
-        if kind in ("Unsupported", "Inconclusive", "Missed"):
-            raise getattr(outcome, kind)(value)
+        if kind == "Unsupported":
+            raise outcome.Unsupported(value, **evidence)
         if kind is not None:
             raise RuntimeError(f"{self.name} raised:\n{value}")
         return value
@@ -142,40 +147,38 @@ class Link:
             ) from None
 
 
-class Proxy:
-    """Stands for a remote endpoint, or for a part or method of one."""
+class RemoteExecutor:
+    """Stands for an Executor behind a link, and tells it of the objects that are made elsewhere."""
 
-    def __init__(self, link: Link, number: int, path: tuple[str, ...] = ()) -> None:
-        self._link, self._number, self._path = link, number, path
+    def __init__(self, link: Link, number: int, known: dict[Handle, Any]) -> None:
+        self._link, self._number, self._known, self._told = link, number, known, 0
 
-    def __getattr__(self, name: str) -> Proxy:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return Proxy(self._link, self._number, (*self._path, name))
+    def perform(self, call: Call) -> Any:
+        return self.begin([call])()[0]
 
-    def __call__(self, *arguments: object, **keywords: object) -> Any:
-        return self.begin(*arguments, **keywords)()
+    def perform_all(self, calls: Sequence[Call], until_stalled: bool = False) -> list[Any]:
+        return self.begin(calls, until_stalled)()
 
-    def begin(self, *arguments: object, **keywords: object) -> Callable[[], Any]:
-        return self._link.begin("call", self._number, self._path, arguments, keywords)
+    def begin(self, calls: Sequence[Call], until_stalled: bool = False) -> Callable[[], list[Any]]:
+        news = dict(itertools.islice(self._known.items(), self._told, None))
+        self._told = len(self._known)
+        answer = self._link.begin("perform", self._number, news, calls, until_stalled)
 
+        def finish() -> list[Any]:
+            results: list[Any] = answer()
+            for call, result in zip(calls, results):
+                if effect_of(call) is Effect.CREATES and not isinstance(result, Refusal):
+                    self._known[call[0]] = result
+            return results
 
-def open_remote(link: Link, port: Port, fabric: Fabric, spec: Any, beside: Any, share: Any) -> Any:
-    number, info = link.call("open", port, fabric, spec, beside and beside._number, share)
-    endpoint = Proxy(link, number)
-    vars(endpoint)["info"] = info
-    return endpoint
+        return finish
 
+    def unclaimed_events(self) -> Any:
+        return self._link.call("unclaimed_events", self._number)
 
-_links: dict[tuple[Peer, int], Link] = {}
-
-
-def link_to(peer: Peer, fabric: Fabric, index: int = 0) -> Link:
-    """Links outlive cases, because starting one takes far longer than a case does."""
-    key = peer, index
-    if key not in _links or not _links[key].alive:
-        _links[key] = Link(peer, patience=4 * fabric.wait_seconds)
-    return _links[key]
+    def clear(self) -> None:
+        if self._link.alive:
+            self._link.call("close", self._number)
 
 
 def fabric_of(peer: Peer, ours: Fabric) -> Fabric:

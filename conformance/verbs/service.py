@@ -2,40 +2,51 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import traceback
+from collections.abc import Sequence
 from typing import Any
 
-from conformance.outcome import Inconclusive, SetupError, Unsupported, Violation
+from conformance.calls.data import Description, Handle
+from conformance.calls.kinds import Call
+from conformance.outcome import SetupError, Unsupported, Violation
 from conformance.setting import Fabric, Port
 from conformance.verbs import discovery, facts, peer
-from conformance.verbs.data import Info, Spec
 
 
 class Service:
+    """pyverbs is imported late, so that a host without it can say so."""
+
     def __init__(self) -> None:
-        self._endpoints: dict[int, Any] = {}
+        self._executors: dict[int, Any] = {}
         self._numbers = itertools.count(1)
 
     find = staticmethod(discovery.counterpart)
     facts = staticmethod(facts.of_port)
 
-    def open(
-        self, port: Port, fabric: Fabric, spec: Spec, beside: int | None, share: tuple[str, ...]
-    ) -> tuple[int, Info]:
-        from conformance.verbs.endpoint import Endpoint
+    def describe(self, port: Port, fabric: Fabric) -> Description:
+        from conformance.verbs.device import describe
 
-        endpoint = Endpoint(port, fabric, spec, self._endpoints[beside] if beside else None, share)
+        return describe(port, fabric)
+
+    def open(self, port: Port, fabric: Fabric, description: Description) -> int:
+        from conformance.verbs.executor import Executor
+
         number = next(self._numbers)
-        self._endpoints[number] = endpoint
-        return number, endpoint.info
+        self._executors[number] = Executor(port, fabric, description, {})
+        return number
 
-    def call(
-        self, number: int, path: tuple[str, ...], arguments: Any, keywords: dict[str, Any]
+    def perform(
+        self, number: int, news: dict[Handle, Any], calls: Sequence[Call], until_stalled: bool
     ) -> Any:
-        endpoint = self._endpoints.pop(number) if path == ("close",) else self._endpoints[number]
-        return functools.reduce(getattr, path, endpoint)(*arguments, **keywords)
+        self._executors[number].known.update(news)
+        return self._executors[number].perform_all(calls, until_stalled)
+
+    def unclaimed_events(self, number: int) -> Any:
+        return self._executors[number].unclaimed_events()
+
+    def close(self, number: int) -> None:
+        del self._executors[number]
 
 
 def serve(channel: Any) -> None:
@@ -45,7 +56,9 @@ def serve(channel: Any) -> None:
         try:
             method, *arguments = peer.decode(message)
             answer = None, getattr(service, method)(*arguments), None
-        except (Violation, Unsupported, Inconclusive, SetupError) as error:
+        except Unsupported as error:
+            answer = "Unsupported", str(error), {"feature": error.feature}
+        except (Violation, SetupError) as error:
             answer = type(error).__name__, str(error), getattr(error, "evidence", None)
         except Exception:
             answer = "error", traceback.format_exc(), None

@@ -18,6 +18,7 @@ CASES = """
 import ctypes, os, signal, subprocess, time
 from pathlib import Path
 import pytest
+from conformance.harness.checks import expect
 from conformance.suites.declare import rule
 
 case = rule("inline.gather")
@@ -77,7 +78,7 @@ def test_lab_dead_device(rig):
     pair = rig.connect()
     sh(f"ip link delete {rig.setting.port.netdev} &")
     time.sleep(1)
-    assert False, "The device is gone."
+    expect(False, "the device to stay", "it is gone")
 
 @case
 def test_lab_last(rig): rig.connect().settle()

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from conformance.calls import patterns
+from conformance.calls.data import Completion, Contents, Op, Status
+from conformance.harness.checks import expect_completions, expect_contents
 from conformance.outcome import Violation
 from conformance.suites import rows
-from conformance.verbs import patterns
-from conformance.verbs.data import Completion, Contents, Op, Status
-from conformance.verbs.expecting import expect_completions, expect_contents
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
@@ -39,6 +39,20 @@ def test_rows_cover_every_pair_also_among_portable_rows(sizes):
     assert any(map(rows.is_portable, quick))
 
 
+@seeded
+@given(st.lists(st.integers(2, 4), min_size=2, max_size=4), st.data())
+def test_a_new_value_of_a_dimension_removes_no_released_row(sizes, data):
+    dimensions = {f"d{n}": tuple(range(size)) for n, size in enumerate(sizes)}
+    released = {rows.row_id(row) for row in rows.standard_rows(dimensions, bool)}
+    grown = data.draw(st.sampled_from(list(dimensions)))
+    dimensions[grown] = ("new", *dimensions[grown])
+
+    chosen = rows.standard_rows(dimensions, bool, released)
+
+    assert released < {rows.row_id(row) for row in chosen}
+    assert pairs_of(chosen) == pairs_of(rows.standard_rows(dimensions, bool))
+
+
 def test_rows_leave_out_what_verbs_does_not_have():
     chosen = rows.standard_rows({"qp": ("uc", "ud"), "op": (Op.WRITE, Op.READ)}, bool)
     assert [rows.row_id(row) for row in chosen] == ["qp=uc,op=write"]
@@ -55,7 +69,7 @@ def test_uneven_pieces_are_positive_and_add_up(seed, length, pieces):
 @seeded
 @given(st.integers())
 def test_no_byte_of_a_pattern_looks_untouched(seed):
-    assert not {0, patterns.BLANK, patterns.GUARD} & set(patterns.pattern(random.Random(seed), 999))
+    assert not {0, patterns.BLANK, patterns.GUARD} & set(patterns.pattern(seed, 999))
 
 
 @seeded
@@ -64,7 +78,7 @@ def test_any_changed_byte_is_named(message, data):
     at = data.draw(st.integers(0, len(message) - 1))
     seen = message[:at] + patterns.inverted(message[at : at + 1]) + message[at + 1 :]
     with pytest.raises(Violation) as raised:
-        patterns.expect_bytes("it", message, seen)
+        expect_contents("it", message, Contents(seen, None))
     assert raised.value.evidence["first_difference"] == at
 
 

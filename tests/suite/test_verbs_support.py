@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from conformance.calls import data
 from conformance.outcome import PeerLost, SetupError
 from conformance.setting import Fabric, Peer, Port
-from conformance.verbs import abi, data, facts, peer
+from conformance.verbs import abi, facts, peer
 from conformance.verbs.addressing import Gid, choose_gid
 
 ROCE = Port("a", 1, "x", "ib", "Ethernet", "active")
@@ -114,7 +115,7 @@ def abi_claims():
             f"offsetof(struct ibv_context_ops, {slot.lower()}) / sizeof(void *)",
             getattr(abi, slot),
         )
-    prefixes = {data.Status: "WC", data.Done: "WC", data.State: "QPS", data.Event: "EVENT"}
+    prefixes = {data.Status: "WC", data.WcOpcode: "WC", data.State: "QPS", data.Event: "EVENT"}
     for enumeration, prefix in prefixes.items():
         for member in enumeration:
             if member.name not in ("FLUSH", "ATOMIC_WRITE"):  # older headers lack them

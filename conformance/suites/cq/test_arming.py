@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import time
-
+from conformance.calls.data import FETCHES, OUTBOUND, Op
+from conformance.harness.checks import (
+    expect_equal,
+    expect_none,
+    expect_some,
+)
+from conformance.harness.rig import Rig
 from conformance.suites.cq.watch import ERRORS, EVENT_CQS, SIDES, Watch, fits, resize
 from conformance.suites.declare import BOTH, QPS, RQS, rule
 from conformance.suites.sizes import laps
-from conformance.verbs.data import FETCHES, OUTBOUND, Op
-from conformance.verbs.expecting import expect, expect_equal
-from conformance.verbs.rig import Rig
 
 OPS = (*OUTBOUND, *FETCHES)
 
@@ -20,7 +22,7 @@ def test_next_completion_fires(rig: Rig, op: Op, side: str, backlog: bool) -> No
     for number in rig.rounds(10):  # past two turns of a two-bit arm counter
         if backlog:
             watch.complete(op)
-            time.sleep(rig.quiet / 3)
+            rig.sleep(rig.settle_time / 3)
         watch.cq.arm()
         watch.complete(op)
         watch.expect_event(f"arm number {number + 1}")
@@ -52,13 +54,13 @@ def test_arm_survives_until_the_completion(rig: Rig, side: str, between: str) ->
     for number in range(1, 6):
         if between == "old-entry-polled":
             watch.complete()
-            time.sleep(rig.quiet / 3)
+            rig.sleep(rig.settle_time / 3)
         watch.cq.arm()
         if between == "arms":
             for _ in range(number):
                 watch.cq.arm()
         elif between == "pause":
-            time.sleep(0.03)
+            rig.sleep(0.03)
         elif between == "resize":
             resize(watch.cq, min(size << number, most))
         watch.drain()
@@ -95,7 +97,8 @@ def test_armed_before_the_connection(rig: Rig) -> None:
     rig.initialise(pair)
     rig.link(pair)
     pair.settle()
-    expect(pair.target.channel.fetch(rig.moment), "an event", "the completion came without one")
+    event = pair.target.channel.fetch(rig.short_timeout)
+    expect_some(event, "an event", "the completion came without one", "event.missing")
 
 
 @rule("cq.one-shot", qp=QPS, side=SIDES, cq=EVENT_CQS, solicited=BOTH)
@@ -151,9 +154,11 @@ def test_solicited_arms_are_used_up_too(rig: Rig, arms: int) -> None:
     for _ in range(arms + 3):
         watch.complete(solicited=True)
         watch.drain()
-        while watch.stirs() and events <= arms:
+        while events < arms and watch.gets_event():
             events += 1
-    expect(events <= arms, f"at most {arms} events for {arms} arms", "there were more")
+        if events == arms:
+            words = f"at most {arms} events for {arms} arms", "there were more", "event.unexpected"
+            expect_none(watch.gets_event(), *words)
     watch.show_that_events_work()
 
 
@@ -165,9 +170,10 @@ def test_entry_is_there_after_the_event(rig: Rig, op: Op, side: str) -> None:
         transfer = pair.prepare(op, rig.random.choice((8, min(pair.largest, 9000))))
         watch.cq.arm()
         pair.post(transfer)
-        seen = watch.owner.channel.fetch_and_poll(rig.moment)
-        watch.require(seen is not None)
-        expect(seen, "the completion to be there once its event was fetched", "the CQ was empty")
+        event, seen = watch.owner.channel.fetch_and_poll(watch.cq, rig.short_timeout)
+        watch.require(event)
+        expected = "the completion to be there once its event was fetched"
+        expect_some(seen, expected, "the CQ was empty", "event.before-entry")
         watch.take_other_end(transfer)
         pair.recycle()
 
@@ -190,10 +196,11 @@ def test_no_event_before_any_entry(rig: Rig, cause: str) -> None:
 def test_arming_a_cq_that_has_entries(rig: Rig, side: str, solicited: bool) -> None:
     watch = Watch(rig, side)
     watch.complete(solicited=solicited)
-    time.sleep(max(0.1, 5 * rig.quiet))
+    rig.sleep(max(0.1, 5 * rig.settle_time))
     watch.cq.arm(solicited_only=solicited)
-    fired = watch.owner.channel.fetch(max(0.05, 5 * rig.quiet))
-    expect_equal("the number of queued completions", 1, len(watch.cq.poll()))
+    fired = watch.owner.channel.fetch(max(0.05, 5 * rig.settle_time))
+    queued = watch.cq.poll()
+    expect_equal("the number of queued completions", 1, len(queued), about=[queued])
     rig.observe("fires for a queued completion" if fired else "waits for a new completion")
 
 
@@ -204,9 +211,9 @@ def test_arming_again_with_an_event_unfetched(rig: Rig, side: str) -> None:
         watch.cq.arm()
         watch.complete()
         watch.drain()
-        time.sleep(max(0.05, 5 * rig.quiet))
+        rig.sleep(max(0.05, 5 * rig.settle_time))
     watch.require_event()
-    second = watch.owner.channel.fetch(max(0.1, 5 * rig.quiet))
+    second = watch.owner.channel.fetch(max(0.1, 5 * rig.settle_time))
     rig.observe("yields a second event" if second else "yields no second event")
 
 
@@ -220,6 +227,7 @@ def test_no_extra_event_in_a_long_run(rig: Rig, side: str) -> None:
         watch.require_event()
         watch.complete(size=8)
         watch.drain()
-        expect(watch.owner.channel.fetch(0) is None, "one event for one arm", "a second came")
+        second = watch.owner.channel.fetch(0)
+        expect_none(second, "one event for one arm", "a second came", "event.unexpected")
         watch.pair.recycle()
     watch.expect_silence("after the last arm had fired")

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Optional
+
+from conformance.calls.data import CqEvent
+from conformance.harness.checks import (
+    expect_equal,
+    expect_none,
+)
+from conformance.harness.completion import CompletionQueue
+from conformance.harness.pair import Pair
+from conformance.harness.rig import Rig
 from conformance.suites.cq.watch import EVENT_CQS
 from conformance.suites.declare import rule
-from conformance.verbs.expecting import expect, expect_equal
-from conformance.verbs.pair import Pair
-from conformance.verbs.rig import Rig
 
 
-def fetch_all(pair: Pair, due: int) -> list[int]:
-    """The labels of the CQs that the events on the target's channel name."""
-    named: list[int] = []
-    while len(named) <= due:
-        label = pair.target.channel.fetch(pair.rig.moment if len(named) < due else pair.rig.quiet)
-        if label is None:
-            break
-        named.append(label)
-    return sorted(named)
+def expect_events(what: str, pair: Pair, cqs: Sequence[CompletionQueue]) -> None:
+    """The events on the target's channel name these CQs, once each."""
+    rig, fetched = pair.rig, list[Optional[CqEvent]]()
+    while len(fetched) <= len(cqs) and all(fetched):
+        seconds = rig.short_timeout if len(fetched) < len(cqs) else rig.settle_time
+        fetched.append(pair.target.channel.fetch(seconds))
+    number_of = list(rig.session.known).index
+    due = sorted(number_of(cq.handle) for cq in cqs)
+    named = sorted(number_of(event.cq) for event in fetched if event)
+    expect_equal(what, due, named, "event.cq", about=fetched)
 
 
 @rule("cq.event-names-its-cq", cq=EVENT_CQS, vectors=("first", "last", "spread"), cqs=(2, 4))
@@ -33,8 +42,7 @@ def test_cqs_that_share_a_channel(rig: Rig, vectors: str, cqs: int) -> None:
         waking = rig.random.sample(pairs, rig.random.randint(1, cqs))
         for pair in waking:
             pair.settle()
-        labels = sorted(pair.target.recv_cq.label() for pair in waking)
-        expect_equal("the CQs that the events name", labels, fetch_all(first, len(labels)))
+        expect_events("the CQs that the events name", first, [p.target.recv_cq for p in waking])
 
 
 @rule("cq.event-names-its-cq", cq=EVENT_CQS)
@@ -46,7 +54,7 @@ def test_both_cqs_of_one_qp(rig: Rig) -> None:
         target.recv_cq.arm()
         for direction, cq in (pair, target.recv_cq), (back, target.send_cq):
             direction.settle()
-            expect_equal("the CQ that the event names", [cq.label()], fetch_all(pair, 1))
+            expect_events("the CQ that the event names", pair, [cq])
 
 
 @rule("cq.event-names-its-cq", cq=EVENT_CQS)
@@ -57,7 +65,6 @@ def test_channels_are_separate(rig: Rig) -> None:
     for busy, idle in (first, second), (second, first):
         first.target.recv_cq.arm()
         busy.settle()
-        expect_equal(
-            "the CQ that the event names", [busy.target.recv_cq.label()], fetch_all(busy, 1)
-        )
-        expect(not fetch_all(idle, 0), "no event on another CQ's channel", "one came")
+        expect_events("the CQ that the event names", busy, [busy.target.recv_cq])
+        stray = idle.target.channel.fetch(rig.settle_time)
+        expect_none(stray, "no event on another CQ's channel", "one came", "event.unexpected")

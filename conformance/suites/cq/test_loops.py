@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import time
-
+from conformance.harness.checks import (
+    expect,
+)
+from conformance.harness.rig import Rig
 from conformance.suites.cq.watch import EVENT_CQS, SIDES, Watch
 from conformance.suites.declare import rule
-from conformance.verbs.expecting import expect
-from conformance.verbs.rig import Rig
 
 POINTS = ("first-poll", "arm", "second-poll", "wait")
 
@@ -15,7 +15,7 @@ POINTS = ("first-poll", "arm", "second-poll", "wait")
 def land(watch: Watch, count: int = 1) -> None:
     for _ in range(count):
         watch.complete()
-    time.sleep(watch.rig.quiet / 3)
+    watch.rig.sleep(watch.rig.settle_time / 3)
 
 
 @rule(
@@ -62,9 +62,9 @@ def test_no_poll_after_arming(rig: Rig, side: str) -> None:
     watch = Watch(rig, side)
     watch.cq.poll()
     land(watch)
-    time.sleep(0.1)
+    rig.sleep(0.1)
     watch.cq.arm()
-    woken = watch.owner.channel.fetch(max(0.05, 5 * rig.quiet))
+    woken = watch.owner.channel.fetch(max(0.05, 5 * rig.settle_time))
     rig.observe("keeps the wake-up" if woken else "loses a wake-up")
 
 
@@ -73,9 +73,9 @@ def test_draining_only_in_part(rig: Rig, side: str) -> None:
     watch = Watch(rig, side)
     watch.cq.arm()
     land(watch, 3)
-    time.sleep(0.1)
+    rig.sleep(0.1)
     watch.require_event()
     watch.cq.arm()
     watch.cq.poll(1)
-    woken = watch.owner.channel.fetch(max(0.05, 5 * rig.quiet))
+    woken = watch.owner.channel.fetch(max(0.05, 5 * rig.settle_time))
     rig.observe("keeps the wake-up" if woken else "loses a wake-up")

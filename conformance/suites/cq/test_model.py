@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import pytest
 
+from conformance.calls.data import Receive, State
+from conformance.harness.checks import violation
+from conformance.harness.rig import Rig
 from conformance.outcome import Inconclusive, Missed, Unsupported, Violation
 from conformance.race import arming
 from conformance.race.arming import Breach, Model
 from conformance.suites.cq.watch import EVENT_CQS, Watch
 from conformance.suites.declare import rule
-from conformance.verbs.data import Receive, State
-from conformance.verbs.rig import Rig
 
 MUST_FIRE = ("cq.armed-fires", "cq.solicited-fires", "cq.error-is-solicited", "cq.arm-upgrade")
 RULES = (*MUST_FIRE, "cq.one-shot", "cq.unsolicited-is-silent", "cq.entry-before-event")
@@ -24,7 +25,7 @@ RULES = (*MUST_FIRE, "cq.one-shot", "cq.unsolicited-is-silent", "cq.entry-before
 
 class Finding(NamedTuple):
     steps: tuple[str, ...]
-    breach: Breach
+    violation: Violation
 
 
 class Player:
@@ -35,6 +36,7 @@ class Player:
         self._rig, self._awaited = rig, awaited
         self._base = rig.unconnected(cq=cq)  # lends its open devices, which saves time
         self.found: dict[str, Finding] = {}
+        self._latest: list[object] = []  # the results of the latest fetch or poll
         self.owed: set[str | None] = set()
         self.played = self.events = 0
 
@@ -49,7 +51,8 @@ class Player:
                 done.append(step)
                 self._note(done, self._step(watch, model, step))
             for _ in range(room):  # any event that is left must be explained too
-                if watch.owner.channel.fetch(0) is None:
+                self._latest = [watch.owner.channel.fetch(0)]
+                if self._latest == [None]:
                     break
                 done.append(arming.FETCH)
                 self._note(done, model.fetched())
@@ -57,19 +60,25 @@ class Player:
         self.played += 1
 
     def _note(self, steps: list[str], breach: Breach | None) -> None:
-        if breach:
-            self.found.setdefault(breach.rule, Finding(tuple(steps), breach))
+        if breach and breach.rule not in self.found:
+            expected = f"{breach.expected} after [{', '.join(steps)}]"
+            found = violation(expected, breach.seen, breach.check, self._latest, steps=tuple(steps))
+            self.found[breach.rule] = Finding(tuple(steps), found)
 
     def _step(self, watch: Watch, model: Model, step: str) -> Breach | None:
         rig = watch.rig
         if step == arming.POLL:
-            at_once = len(watch.cq.poll(model.queued + 1))
-            later = len(watch.cq.wait(model.queued - at_once, rig.moment))
-            return model.polled(at_once, at_once + later)
+            at_once = watch.cq.poll(model.queued + 1)
+            later = watch.cq.wait(model.queued - len(at_once), rig.short_timeout)
+            self._latest = [at_once]
+            return model.polled(len(at_once), len(at_once) + len(later))
         if step == arming.FETCH:
             self.owed.add(model.owed)
             generous = model.owed in self._awaited and model.owed not in self.found
-            event = watch.owner.channel.fetch(rig.moment if generous else rig.quiet / 2)
+            event = watch.owner.channel.fetch(
+                rig.short_timeout if generous else rig.settle_time / 2
+            )
+            self._latest = [event]
             self.events += event is not None
             return model.nothing_fetched() if event is None else model.fetched()
         if step in arming.ARMS:
@@ -100,17 +109,11 @@ def flushes(rig: Rig) -> bool:
         flush_a_receive(watch)
     except Violation:
         return False
-    return len(watch.cq.wait(1, rig.moment)) == 1
+    return len(watch.cq.wait(1, rig.short_timeout)) == 1
 
 
-def report(finding: Finding) -> Violation:
-    steps, (_, expected, seen) = finding
-    return Violation(f"Expected {expected} after [{', '.join(steps)}], but {seen}.", steps=steps)
-
-
-def shortened(rig: Rig, cq: str, finding: Finding) -> Finding:
+def shortened(rig: Rig, cq: str, rule_id: str, finding: Finding) -> Finding:
     """The shortest ending of the sequence that breaks the same rule on a new CQ."""
-    rule_id = finding.breach.rule
     for length in (*range(2, 8), 12, 20, 32):
         if length < len(finding.steps):
             hasty = Player(rig, cq, awaited=())
@@ -141,9 +144,10 @@ def declare(rule_id: str) -> None:
         longest = rig.count(3, 4 if cq == "classic" else 3)
         player = rig.once(("arming", cq, longest), lambda own: play_all_short(own, cq, longest))
         if rule_id in player.found:
-            raise report(player.found[rule_id])
+            raise player.found[rule_id].violation
         if rule_id in MUST_FIRE and rule_id not in player.owed:
             raise Inconclusive("No sequence that the device can play makes this rule apply.")
+        rig.session.passed("arming.model", None, None)
         rig.control(f"All {player.played} distinct sequences of up to {longest} steps were played.")
 
     def long(rig: Rig, cq: str) -> None:
@@ -152,7 +156,7 @@ def declare(rule_id: str) -> None:
         for _ in range(rig.count(1, 3)):
             player.play(arming.long_sequence(rig.random, rig.count(60, 120)))
             if rule_id in player.found:
-                raise report(shortened(rig, cq, player.found[rule_id]))
+                raise shortened(rig, cq, rule_id, player.found[rule_id]).violation
         if rule_id in MUST_FIRE and rule_id not in player.owed:
             raise Missed("The seeded sequences never made this rule apply.")
         if not player.events:

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-import time
-
 import pytest
 
+from conformance.calls.conditions import Compare
+from conformance.calls.data import Completion, Op
+from conformance.harness.checks import (
+    expect,
+    expect_completions,
+    expect_equal,
+    expect_field,
+    expect_none,
+    expect_some,
+    expect_that,
+)
+from conformance.harness.pair import Pair, Transfer
+from conformance.harness.rig import Rig
 from conformance.outcome import Violation
 from conformance.suites.cq.watch import SIDES, resize
 from conformance.suites.declare import BOTH, CQS, rule
 from conformance.suites.sizes import laps
-from conformance.verbs.data import Completion, Op
-from conformance.verbs.expecting import expect, expect_completions, expect_equal
-from conformance.verbs.pair import Pair, Transfer
-from conformance.verbs.rig import Rig
 
 
 class Queue:
@@ -54,17 +61,16 @@ class Queue:
                 self.due.append(self.wr_id_of(each))
                 if self._side == "recv":
                     self._lengths[self.due[-1]] = len(each.message)
-        time.sleep(pair.rig.quiet / 3)
+        pair.rig.sleep(pair.rig.settle_time / 3)
 
     def wr_id_of(self, transfer: Transfer) -> int:
-        assert transfer.receive
-        return (transfer.receive if self._side == "recv" else transfer.request).wr_id
+        return transfer.receive_id if self._side == "recv" else transfer.request.wr_id
 
     def take(self, count: int, batch: int = 64) -> None:
         seen: list[Completion] = []
         while len(seen) < count:
             wanted = min(batch, count - len(seen))
-            more = self.cq.poll(wanted) or self.cq.wait(1, self.pair.rig.patience)
+            more = self.cq.poll(wanted) or self.cq.wait(1, self.pair.rig.timeout)
             if not more:
                 break
             seen += more
@@ -72,12 +78,12 @@ class Queue:
         expect_completions(self._side, seen, due, self.owner.info.qp_num)
         for each in seen:
             length = self._lengths.pop(each.wr_id, each.byte_len)
-            expect_equal("a receive's byte_len", length, each.byte_len)
+            expect_field("a receive's byte_len", each, "byte_len", length, "receive.byte_len")
 
     def expect_empty(self, batch: int = 64) -> None:
         self.take(len(self.due), batch)
         stray = self.cq.poll(batch)
-        expect(not stray, "the CQ to be empty", f"it gave {stray}")
+        expect_none(stray, "the CQ to be empty", f"it gave {stray}", "completion.stray")
 
 
 @rule("cq.poll-once", cq=CQS, side=SIDES, batch=(1, 2, 3, 7, 16, 33))
@@ -96,7 +102,8 @@ def test_batches_across_laps(rig: Rig, side: str, batch: int) -> None:
 def test_full_to_the_granted_size(rig: Rig, side: str, asked: int) -> None:
     queue = Queue(rig, side, asked)
     size = queue.cq.size()
-    expect(size >= asked, f"room for the {asked} entries asked for", f"{size} were granted")
+    words = f"room for the {asked} entries asked for", f"{size} were granted", "cq.size"
+    expect_that(size, Compare("value", ">=", asked), *words)
     for _ in range(3):
         queue.add(size)
         queue.expect_empty()
@@ -109,11 +116,12 @@ def test_asking_for_more_or_none(rig: Rig, cq: str, side: str) -> None:
     queue = Queue(rig, side, 7)
     for count in 1, 2, 3, 5, 6, 4:
         queue.add(count)
-        queue.cq.poll_as("batch")
-        expect_equal("the result of polling for no entry", [], queue.cq.poll(0))
-        queue.cq.poll_as(cq if count % 2 else "batch")
+        queue.cq.style = "batch"
+        none = queue.cq.poll(0)
+        expect_none(none, "the result of polling for no entry to be []", f"it was {none}")
+        queue.cq.style = cq if count % 2 else "batch"
         seen = queue.cq.poll(count + 5)
-        expect_completions(side, seen, queue.due[: len(seen)], queue.owner.info.qp_num)
+        expect_completions(side, list(seen), queue.due[: len(seen)], queue.owner.info.qp_num)
         del queue.due[: len(seen)]
         queue.expect_empty()
 
@@ -137,7 +145,9 @@ def test_resize(rig: Rig, side: str, change: str, pending: str, wrapped: bool) -
 
     resize(queue.cq, wanted)
 
-    expect(queue.cq.size() >= wanted, f"room for {wanted} entries", f"it has {queue.cq.size()}")
+    size = queue.cq.size()
+    words = f"room for {wanted} entries", f"it has {size}", "cq.size"
+    expect_that(size, Compare("value", ">=", wanted), *words)
     queue.add(wanted - len(queue.due))
     queue.expect_empty()
     queue.add(wanted)
@@ -153,9 +163,8 @@ def busy_pairs(rig: Rig) -> tuple[list[Pair], dict[int, list[int]]]:
         transfer = pair.prepare()
         pair.post(transfer)
         pair.expect_sent(transfer)
-        assert transfer.receive
-        due[pair.target.info.qp_num].append(transfer.receive.wr_id)
-    time.sleep(rig.quiet)
+        due[pair.target.info.qp_num].append(transfer.receive_id)
+    rig.sleep(rig.settle_time)
     return pairs, due
 
 
@@ -170,7 +179,7 @@ def test_qps_that_share_a_cq(rig: Rig, destroyed: int | None) -> None:
 
     cq, seen = pairs[0].target.recv_cq, list[Completion]()
     while (missing := sum(map(len, due.values())) - len(seen)) > 0:
-        more = cq.wait(missing, rig.moment)
+        more = cq.wait(missing, rig.short_timeout)
         seen += [each for each in more if each.qp_num != gone]
         if not more:
             break
@@ -192,18 +201,20 @@ def test_overrun(rig: Rig, side: str, armed: bool) -> None:
         queue.cq.arm()
     pair.post(*transfers)
     other = pair.initiator.send_cq if side == "recv" else pair.target.recv_cq
-    other.wait(count, rig.moment / 4)
-    if queue.cq.overran(3 * rig.quiet):
+    other.wait(count, rig.short_timeout / 4)
+    if event := queue.cq.overran(3 * rig.settle_time):
+        expect_some(event, "the CQ error event", "there was none", "cq.overrun")
         return rig.control(f"{count} completions met a CQ of {queue.cq.size()} entries.")
 
     try:
-        seen = queue.cq.wait(count, rig.moment)
+        seen = queue.cq.wait(count, rig.short_timeout)
     except Violation:  # a CQ that has overrun may refuse to be polled
         seen = []
     wr_ids = [queue.wr_id_of(transfer) for transfer in transfers]
     whole = [each.wr_id for each in seen] == wr_ids
     expect(
-        whole or queue.cq.overran(rig.moment),
+        whole or queue.cq.overran(rig.short_timeout),
         f"the CQ error event or all {count} completions",
         f"there was no event and {len(seen)} were polled",
+        "cq.overrun",
     )

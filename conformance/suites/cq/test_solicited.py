@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from conformance.calls.data import FETCHES, OUTBOUND, RECEIVED, SEND_SIGNALED, SEND_SOLICITED, Op
+from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
 from conformance.suites.cq.watch import ERRORS, EVENT_CQS, SIDES, Watch, fits
 from conformance.suites.declare import APIS, BOTH, QPS, RQS, rule
 from conformance.suites.sizes import sized
-from conformance.verbs.data import FETCHES, OUTBOUND, RECEIVED, SEND_SIGNALED, SEND_SOLICITED, Op
-from conformance.verbs.rig import Rig
 
 
 @rule("cq.solicited-fires", qp=QPS, op=RECEIVED, api=APIS, rq=RQS, cq=EVENT_CQS)

@@ -6,14 +6,18 @@ import errno
 
 import pytest
 
+from conformance.calls.data import RECEIVED
+from conformance.harness.checks import (
+    expect_field,
+    expect_none,
+    expect_some,
+)
+from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
 from conformance.race import races
 from conformance.race.layout import Crowd
 from conformance.race.sweep import Sweep
 from conformance.suites.declare import BOTH, CQS, rule
-from conformance.verbs.data import RECEIVED
-from conformance.verbs.expecting import expect, expect_equal
-from conformance.verbs.rig import Rig
 
 
 @rule(
@@ -37,10 +41,10 @@ def test_concurrent_pollers(rig: Rig, entries: str) -> None:
 @pytest.mark.rdma_exclusive
 def test_polled_while_another_thread_resizes(rig: Rig, cq: str) -> None:
     pair = races.connect(rig)
-    code = pair.target.recv_cq.resize(128)
-    if abs(code) in (errno.EOPNOTSUPP, errno.ENOSYS):
-        raise Unsupported("The device does not offer ibv_resize_cq.")
-    expect_equal("the result of ibv_resize_cq", 0, code)
+    outcome = pair.target.recv_cq.resize(128)
+    if abs(outcome.code) in (errno.EOPNOTSUPP, errno.ENOSYS):
+        raise Unsupported("The device does not offer ibv_resize_cq.", "cq-resize")
+    expect_field("the result of ibv_resize_cq", outcome, "code", 0, "refused.ibv_resize_cq")
 
     # Whether ibv_next_poll keeps other threads out is for the concurrent pollers to judge.
     race = races.rounds(pair, Crowd.RESIZES, RECEIVED, batch=1 if cq == "extended" else 16)
@@ -59,18 +63,20 @@ def test_destroyed_with_events_outstanding(rig: Rig, fetched: int, unfetched: bo
         cq.arm()
         pair.settle()
         if number <= fetched:
-            named = channel.fetch(rig.moment, acknowledge=number == 0)
-            expect(named is not None, "an event after the arm", "none came")
+            named = channel.fetch(rig.short_timeout, acknowledge=number == 0)
+            expect_some(named, "an event after the arm", "none came", "event.missing")
     pair.target.destroy_qp()
 
     cq.begin_destroy()
     owed = fetched
     while owed:
-        early = cq.destroyed(max(rig.quiet, 0.02))
-        expect(early is None, f"ibv_destroy_cq to wait for {owed} acknowledgements", "it returned")
+        early = cq.destroyed(max(rig.settle_time, 0.02))
+        expected = f"ibv_destroy_cq to wait for {owed} acknowledgements"
+        expect_none(early, expected, "it returned", "destroy.early")
         cq.acknowledge(part := (owed + 1) // 2)
         owed -= part
 
-    code = cq.destroyed(rig.patience)
-    expect(code is not None, "ibv_destroy_cq to return once nothing was owed", "it kept waiting")
-    expect_equal("the result of ibv_destroy_cq", 0, code)
+    outcome = cq.destroyed(rig.timeout)
+    expected = "ibv_destroy_cq to return once nothing was owed"
+    expect_some(outcome, expected, "it kept waiting", "destroy.stuck")
+    expect_field("the result of ibv_destroy_cq", outcome, "code", 0, "refused.ibv_destroy_cq")

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import errno
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from conformance.outcome import Missed, Unsupported
-from conformance.suites import faults
-from conformance.verbs.data import (
+from conformance.calls.conditions import Compare
+from conformance.calls.data import (
     SEND_SIGNALED,
     SEND_SOLICITED,
     Completion,
+    CqEvent,
     Op,
     State,
-    Status,
     describe_errno,
 )
-from conformance.verbs.expecting import expect, expect_equal
-from conformance.verbs.pair import USUAL_SIZE, Transfer
-from conformance.verbs.rig import Rig
-
-if TYPE_CHECKING:
-    from conformance.verbs.completion import CompletionQueue
+from conformance.harness.checks import (
+    expect_field,
+    expect_none,
+    expect_some,
+    expect_that,
+)
+from conformance.harness.completion import CompletionQueue
+from conformance.harness.pair import USUAL_SIZE, Transfer
+from conformance.harness.rig import Rig
+from conformance.outcome import Missed, Unsupported
+from conformance.suites import faults
 
 EVENT_CQS = ("classic", "extended")
 SIDES = ("recv", "send")
@@ -38,20 +42,19 @@ def fits(row: dict[str, Any]) -> bool:
 
 
 def resize(cq: CompletionQueue, size: int) -> None:
-    code = cq.resize(size)
-    if abs(code) in (errno.EOPNOTSUPP, errno.ENOSYS):
-        raise Unsupported("The device does not resize CQs.")
-    expect(
-        not code, f"a resize to {size} entries to succeed", f"it returned {describe_errno(code)}"
-    )
+    outcome = cq.resize(size)
+    if abs(outcome.code) in (errno.EOPNOTSUPP, errno.ENOSYS):
+        raise Unsupported("The device does not resize CQs.", "cq-resize")
+    words = f"a resize to {size} entries to succeed", f"it returned {describe_errno(outcome.code)}"
+    expect_that(outcome, Compare("code", "==", 0), *words, "refused.ibv_resize_cq")
 
 
 class Watch:
     """The target's receive CQ, or the initiator's send CQ."""
 
-    def __init__(self, rig: Rig, side: str = "recv", **wishes: Any) -> None:
+    def __init__(self, rig: Rig, side: str = "recv", **requested: Any) -> None:
         self.rig, self.side = rig, side
-        self.pair = pair = rig.connect(events=True, **wishes)
+        self.pair = pair = rig.connect(events=True, **requested)
         self.owner = pair.target if side == "recv" else pair.initiator
         self.cq = self.owner.recv_cq if side == "recv" else self.owner.send_cq
         self.queued = 0
@@ -89,7 +92,7 @@ class Watch:
         elif error == "bad-local-key":
             pair.post(faults.bad_local_key(pair))
         elif error == "bad-remote-key":
-            pair.post(faults.Trespass(pair, Op.WRITE, "wrong-key").transfer)
+            pair.post(faults.AccessFault(pair, Op.WRITE, "wrong-key").transfer)
         else:
             pair.initiator.sq.post(pair.prepare().request)
         self.queued += 1
@@ -97,21 +100,23 @@ class Watch:
     def drain(self, succeeded: bool = True) -> list[Completion]:
         """Takes the completions that have been caused. Without them, a case shows nothing."""
         due, self.queued = self.queued, 0
-        seen = self.cq.wait(due, self.pair.arrival_time if succeeded else self.rig.moment)
+        seen = self.cq.wait(due, self.pair.arrival_time if succeeded else self.rig.short_timeout)
         if len(seen) < due and not (succeeded and self.pair.reliable):
             raise Missed("The completion that was to raise the event never came.")
-        expect_equal("the number of completions", due, len(seen))
+        if due:
+            words = f"the number of completions to be {due}", f"it was {len(seen)}"
+            expect_that(seen, Compare("count", "==", due), *words, "completion.count")
         if succeeded:
             for completion in seen:
-                expect_equal("the status", "SUCCESS", Status.describe(completion.status))
+                expect_field("the status", completion, "status", 0, "completion.status")
         elif not any(completion.status for completion in seen):
             raise Missed("The request that was to fail succeeded.")
         return seen
 
-    def fires(self, succeeded: bool = True) -> bool:
+    def fires(self, succeeded: bool = True) -> CqEvent | None:
         """Fetches an event. The wait is generous, and runs from the time of the completion."""
-        if self.owner.channel.fetch(self.rig.moment) is not None:
-            return True
+        if event := self.owner.channel.fetch(self.rig.short_timeout):
+            return event
         early = self.cq.poll(self.queued)
         if not succeeded and early and not any(completion.status for completion in early):
             raise Missed("The request that was to fail succeeded.")
@@ -119,17 +124,18 @@ class Watch:
         late = self.queued > 0
         if late:
             self.drain(succeeded)
-        return self.owner.channel.fetch(self.rig.moment if late else self.rig.quiet) is not None
+        return self.owner.channel.fetch(self.rig.short_timeout if late else self.rig.settle_time)
 
     def expect_event(self, why: str, succeeded: bool = True) -> None:
-        expect(self.fires(succeeded), f"an event for {why}", "the completion came without one")
+        words = f"an event for {why}", "the completion came without one", "event.missing"
+        expect_some(self.fires(succeeded), *words)
 
-    def stirs(self) -> bool:
-        """Whether an event comes within the time that events take here."""
-        return self.owner.channel.fetch(self.rig.quiet) is not None
+    def gets_event(self) -> CqEvent | None:
+        """The event that comes within the time that events take here, if any."""
+        return self.owner.channel.fetch(self.rig.settle_time)
 
     def expect_silence(self, why: str) -> None:
-        expect(not self.stirs(), f"no event {why}", "one came")
+        expect_none(self.gets_event(), f"no event {why}", "one came", "event.unexpected")
 
     def show_that_events_work(self) -> None:
         self.cq.arm()
@@ -143,7 +149,7 @@ class Watch:
         """For cases that need an event, but whose rule is not that one comes."""
         self.require(self.fires())
 
-    def require(self, fired: bool) -> None:
+    def require(self, fired: object) -> None:
         if not fired:
             raise Missed("The armed CQ raised no event: see cq.armed-fires.")
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from conformance.calls.data import LOCAL_WRITE, MOST, OUTBOUND, Op
+from conformance.harness.rig import Rig
 from conformance.suites.declare import APIS, BOTH, QPS, rule
 from conformance.suites.sizes import ENTRIES, entries, inline_sizes
-from conformance.verbs.data import LOCAL_WRITE, MOST, OUTBOUND, Op
-from conformance.verbs.rig import Rig
 
 
 @rule("inline.ignores-lkey", qp=QPS, op=OUTBOUND, api=APIS)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import pytest
 
-from conformance.outcome import Unsupported
-from conformance.suites.declare import APIS, QPS, rule
-from conformance.suites.sizes import around, entries, inline_sizes
-from conformance.verbs.data import (
+from conformance.calls.conditions import Compare
+from conformance.calls.data import (
     FETCHES,
     MOST,
     OUTBOUND,
@@ -16,23 +14,31 @@ from conformance.verbs.data import (
     Op,
     Status,
 )
-from conformance.verbs.expecting import expect
-from conformance.verbs.holds import held
-from conformance.verbs.pair import Pair, Transfer
-from conformance.verbs.rig import Rig
+from conformance.harness.checks import (
+    expect_guards,
+    expect_that,
+)
+from conformance.harness.holds import held
+from conformance.harness.pair import Pair, Transfer
+from conformance.harness.rig import Rig
+from conformance.outcome import Unsupported
+from conformance.suites.declare import APIS, QPS, rule
+from conformance.suites.sizes import around, entries, inline_sizes
 
-WISHES = (1, 15, 17, 29, 45, 61, 65, 96, 129, 221, 257, 400)
+REQUESTED = (1, 15, 17, 29, 45, 61, 65, 96, 129, 221, 257, 400)
 
 
 @rule("inline.granted-size", qp=QPS, api=APIS, gather=("one", "three", "most"))
 def test_at_least_what_was_asked(rig: Rig, gather: str) -> None:
-    for wish in WISHES[:: rig.count(4, 1 if rig.row["qp"] == "rc" else 2)]:
-        pair = rig.connect(inline=wish, send_sge=entries(gather, MOST))
-        asked, granted = pair.initiator.info.inline_asked, pair.initiator.info.inline
-        expect(
-            granted >= asked,
-            f"at least the {asked} inline bytes asked for",
-            f"{granted} were granted",
+    for size in REQUESTED[:: rig.count(4, 1 if rig.row["qp"] == "rc" else 2)]:
+        pair = rig.connect(inline=size, send_sge=entries(gather, MOST))
+        info = pair.initiator.info
+        expect_that(
+            rig.session.known[info.qp],
+            Compare("cap.max_inline_data", ">=", info.inline_asked),
+            f"at least the {info.inline_asked} inline bytes asked for",
+            f"{info.inline} were granted",
+            "inline.granted",
         )
         pair.deliver(*(pair.prepare(Op.SEND, pair.granted_inline, inline=True) for _ in range(2)))
         rig.discard(pair)
@@ -59,9 +65,10 @@ def test_every_size_up_to_the_limit(rig: Rig, op: Op) -> None:
 @rule("inline.granted-size", qp=QPS, api=APIS, inline=(0, 50, 200))
 def test_limit_that_a_query_reports(rig: Rig) -> None:
     pair = rig.connect()
-    reported = {min(limit, pair.largest) for limit in pair.initiator.state.reported_inline()} - {0}
+    _, *caps = pair.initiator.state.query(with_cap=True)
+    reported = {min(cap.max_inline_data, pair.largest) for cap in caps} - {0}
     if not reported:
-        raise Unsupported("The query reports no room for inline data.")
+        raise Unsupported("The query reports no room for inline data.", "inline")
     pair.stream([pair.prepare(Op.SEND, limit, inline=True)] for limit in reported)
 
 
@@ -87,7 +94,7 @@ def fate_of(pair: Pair, transfer: Transfer) -> str:
     pair.post_receives(transfer)
     if pair.initiator.sq.try_post(transfer.request).code:
         return "refused"
-    seen = pair.initiator.send_cq.wait(1, pair.rig.moment)
+    seen = pair.initiator.send_cq.wait(1, pair.rig.short_timeout)
     if not seen:
         return "accepted, and never completed"
     return "an error completion" if seen[0].status != Status.SUCCESS else "carried out"
@@ -116,6 +123,8 @@ def test_over_the_limit_is_whole_or_fails(rig: Rig, op: Op, excess: str, pieces:
         pair.settle()
         if op is Op.WRITE:
             pair.expect_placed(transfer)
+    else:
+        expect_guards("the sink of a request that failed", pair.target.memory.read(transfer.sink))
 
 
 @rule("inline.other-opcodes", op=FETCHES)

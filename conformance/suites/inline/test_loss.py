@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from conformance.calls.data import MOST, Op
+from conformance.harness.rig import Rig
 from conformance.suites.declare import APIS, rule
 from conformance.suites.lossy import DUPLICATES, GAPS, require_loss, rounds_until_counted
-from conformance.verbs.data import MOST, Op
-from conformance.verbs.rig import Rig
 
 
 @rule("inline.reusable-on-return", op=(Op.SEND, Op.WRITE), api=APIS)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from conformance.calls.data import FETCHES, OUTBOUND, Op
+from conformance.harness.holds import held
+from conformance.harness.pair import Transfer, reads_last
+from conformance.harness.rig import Rig
 from conformance.suites.declare import APIS, QPS, rule
 from conformance.suites.sizes import laps
-from conformance.verbs.data import FETCHES, OUTBOUND, Op
-from conformance.verbs.holds import held
-from conformance.verbs.pair import Transfer, reads_last
-from conformance.verbs.rig import Rig
 
 
 @rule("inline.per-request", qp=QPS, op=OUTBOUND, api=APIS, order=("ioo", "oio", "ooi", "iioiooi"))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import pytest
 
+from conformance.calls.data import MOST, OUTBOUND, Op
+from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
 from conformance.race import races, sizes
 from conformance.race.layout import ROUND
 from conformance.race.sweep import Sweep
 from conformance.suites.declare import APIS, QPS, rule
-from conformance.verbs.data import MOST, OUTBOUND, Op
-from conformance.verbs.rig import Rig
 
 
 @rule("inline.reusable-on-return", qp=QPS, op=OUTBOUND, api=APIS)

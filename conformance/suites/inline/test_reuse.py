@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from conformance.outcome import Missed
-from conformance.suites.declare import APIS, BOTH, QPS, rule
-from conformance.suites.sizes import entries, inline_sizes
-from conformance.verbs import probes
-from conformance.verbs.data import (
+from conformance.calls.data import (
     MOST,
     OUTBOUND,
     RECEIVED,
@@ -16,9 +12,13 @@ from conformance.verbs.data import (
     Buffer,
     Op,
 )
-from conformance.verbs.holds import held
-from conformance.verbs.pair import Pair, Transfer
-from conformance.verbs.rig import Rig
+from conformance.harness import probes
+from conformance.harness.holds import held
+from conformance.harness.pair import Pair, Transfer
+from conformance.harness.rig import Rig
+from conformance.outcome import Missed
+from conformance.suites.declare import APIS, BOTH, QPS, rule
+from conformance.suites.sizes import entries, inline_sizes
 
 CHANGES = ("first", "last", "all", "unmap")
 
@@ -175,7 +175,7 @@ def sent_again_alone(pair: Pair, transfer: Transfer, change: str) -> None:
     """The request is the only one in the queue, and is refused until its receive is posted."""
     pair.initiator.sq.post(transfer.request)
     spoil(pair, transfer.source, change)
-    if pair.initiator.send_cq.wait(1, pair.rig.quiet):
+    if pair.initiator.send_cq.wait(1, pair.rig.settle_time):
         raise Missed("The send completed without a receive.")
     pair.post_receives(transfer)
 
@@ -183,7 +183,7 @@ def sent_again_alone(pair: Pair, transfer: Transfer, change: str) -> None:
 def ordinary_buffer_is_read_again(rig: Rig) -> bool:
     pair = rig.connect()
     sent_again_alone(pair, transfer := pair.prepare(), "all")
-    _, (seen,) = pair.target.recv_cq.wait_and_read(1, rig.patience, [transfer.sink])
+    _, (seen,) = pair.target.recv_cq.wait_and_read(1, rig.timeout, [transfer.sink])
     return seen.data != transfer.message
 
 

@@ -2,58 +2,60 @@
 
 from __future__ import annotations
 
-import time
-
 import pytest
 
+from conformance.calls.conditions import Compare
+from conformance.calls.data import ATOMICS, FETCHES, WRITES, Event, Op, Status
+from conformance.harness.checks import (
+    expect,
+    expect_completions,
+    expect_contents,
+    expect_guards,
+    expect_some,
+    expect_that,
+    expect_unlike,
+)
+from conformance.harness.pair import Pair
+from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
 from conformance.suites import faults
 from conformance.suites.declare import APIS, rule
-from conformance.suites.faults import KEY_FAULTS, Trespass
+from conformance.suites.faults import KEY_FAULTS, AccessFault
 from conformance.suites.sizes import sized
-from conformance.verbs.data import ATOMICS, FETCHES, WRITES, Event, Op, Status
-from conformance.verbs.expecting import expect, expect_completions, expect_contents, expect_guards
-from conformance.verbs.pair import Pair
-from conformance.verbs.rig import Rig
 
 REMOTE_OPS = (*WRITES, *FETCHES)
 TARGET_EVENTS = (Event.QP_ACCESS_ERR, Event.QP_REQ_ERR, Event.QP_FATAL)
 
 
-def expect_spared(pair: Pair, trespass: Trespass) -> None:
-    seen = pair.target.memory.read([trespass.region])
+def expect_spared(pair: Pair, access: AccessFault) -> None:
+    seen = pair.target.memory.read([access.region])
     expect_guards("the granted range", seen)
-    if not trespass.partly_granted:
-        expect_contents("memory that the key does not grant", trespass.contents, seen)
-    if trespass.transfer.op in FETCHES and not trespass.partly_granted:
-        fetched = pair.initiator.memory.read(trespass.transfer.sink).data
-        expect(
-            not any(
-                fetched[at : at + 8] == trespass.contents[at : at + 8]
-                for at in range(0, len(fetched), 256)
-            ),
-            "memory that the key does not grant to stay private",
-            "it was read",
-        )
+    if not access.partly_granted:
+        expect_contents("memory that the key does not grant", access.contents, seen)
+    if access.transfer.op in FETCHES and not access.partly_granted:
+        fetched = pair.initiator.memory.read(access.transfer.sink)
+        words = "memory that the key does not grant to stay private", "it was read", "access.read"
+        for at in range(0, len(fetched.data), 256):
+            expect_unlike(access.contents[at : at + 8], fetched, at, *words)
 
 
-def expect_refused(pair: Pair, trespass: Trespass) -> None:
-    rig, op = pair.rig, trespass.transfer.op
-    pair.post(trespass.transfer)
+def expect_refused(pair: Pair, access: AccessFault) -> None:
+    rig, op = pair.rig, access.transfer.op
+    pair.post(access.transfer)
 
-    seen = pair.initiator.send_cq.wait(1, rig.patience if rig.is_ib else rig.quiet)
-    ended = rig.is_iwarp and faults.has_ended(pair, 2 * rig.moment)
-    time.sleep(rig.quiet / 3)
-    expect_spared(pair, trespass)
+    seen = pair.initiator.send_cq.wait(1, rig.timeout if rig.is_ib else rig.settle_time)
+    ended, signs = (
+        faults.signs_of_ending(pair, 2 * rig.short_timeout) if rig.is_iwarp else (False, [])
+    )
+    rig.sleep(rig.settle_time / 3)
+    expect_spared(pair, access)
     if rig.is_iwarp:
-        expect(ended, "the connection to end", "it went on")
-        expect(
-            op is not Op.READ or all(each.status for each in seen),
-            "the READ to fail",
-            "it succeeded",
-        )
+        expect(ended, "the connection to end", "it went on", "connection.ends", signs)
+        for each in seen * (op is Op.READ):
+            failed = Compare("status", "!=", 0)
+            expect_that(each, failed, "the READ to fail", "it succeeded", "send.status")
     else:
-        wr_id = trespass.transfer.request.wr_id
+        wr_id = access.transfer.request.wr_id
         expect_completions("send", seen, [wr_id], pair.initiator.info.qp_num, None)
 
 
@@ -68,7 +70,7 @@ def expect_refused(pair: Pair, trespass: Trespass) -> None:
 def test_refused_and_reported(rig: Rig, op: Op, fault: str, size: str) -> None:
     pair = rig.connect()
     pair.settle()
-    expect_refused(pair, Trespass(pair, op, fault, sized(pair, size)))
+    expect_refused(pair, AccessFault(pair, op, fault, sized(pair, size)))
 
 
 @rule("post.access-error", qp=("uc",), op=WRITES, fault=KEY_FAULTS, size=("byte", "packets"))
@@ -76,23 +78,23 @@ def test_unreliable_write_changes_nothing(rig: Rig, op: Op, fault: str, size: st
     pair = rig.connect()
     pair.deliver(pair.prepare(op))
     rig.control("A WRITE with a good key had just arrived on this connection.")
-    trespass = Trespass(pair, op, fault, sized(pair, size))
+    access = AccessFault(pair, op, fault, sized(pair, size))
 
-    pair.post(trespass.transfer)
-    pair.initiator.send_cq.wait(1, rig.patience)
-    time.sleep(2 * rig.quiet)
+    pair.post(access.transfer)
+    pair.initiator.send_cq.wait(1, rig.timeout)
+    rig.sleep(2 * rig.settle_time)
 
-    expect_spared(pair, trespass)
+    expect_spared(pair, access)
 
 
 @rule("post.access-error", qp=("uc",))
 def test_what_an_unreliable_connection_reports(rig: Rig) -> None:
     rig.observe_only()
     pair = rig.connect()
-    pair.post(Trespass(pair, Op.WRITE, "wrong-key").transfer)
-    seen = pair.initiator.send_cq.wait(1, rig.patience)
-    expect(seen, "the WRITE to complete", "it never did")
-    told = pair.target.qp_event(TARGET_EVENTS, max(0.1, 5 * rig.quiet))
+    pair.post(AccessFault(pair, Op.WRITE, "wrong-key").transfer)
+    seen = pair.initiator.send_cq.wait(1, rig.timeout)
+    expect_some(seen, "the WRITE to complete", "it never did", "send.count")
+    told = pair.target.qp_event(TARGET_EVENTS, max(0.1, 5 * rig.settle_time))
     status = Status.describe(seen[0].status)
     rig.observe(f"the sender sees {status}; the target is {'told' if told else 'not told'}")
 
@@ -101,11 +103,11 @@ def test_what_an_unreliable_connection_reports(rig: Rig) -> None:
 def test_what_becomes_of_the_bytes_in_range(rig: Rig) -> None:
     rig.observe_only()
     pair = rig.connect()
-    trespass = Trespass(pair, Op.WRITE, "past-end", 100_000)
-    pair.post(trespass.transfer)
-    pair.initiator.send_cq.wait(1, rig.moment)
-    time.sleep(max(0.1, 5 * rig.quiet))
-    kept = pair.target.memory.read([trespass.region]).data == trespass.contents
+    access = AccessFault(pair, Op.WRITE, "past-end", 100_000)
+    pair.post(access.transfer)
+    pair.initiator.send_cq.wait(1, rig.short_timeout)
+    rig.sleep(max(0.1, 5 * rig.settle_time))
+    kept = pair.target.memory.read([access.region]).data == access.contents
     rig.observe("none are written" if kept else "some are written")
 
 
@@ -115,8 +117,8 @@ def test_what_an_atomic_with_a_bad_local_key_does(rig: Rig, op: Op) -> None:
     pair = rig.connect()
     atomic = faults.bad_local_key(pair, op)
     pair.post(atomic)
-    pair.initiator.send_cq.wait(1, rig.moment)
-    time.sleep(max(0.05, 5 * rig.quiet))
+    pair.initiator.send_cq.wait(1, rig.short_timeout)
+    rig.sleep(max(0.05, 5 * rig.settle_time))
     changed = pair.target.memory.read([atomic.request.remote]).data == atomic.word_after
     rig.observe("the remote word changes" if changed else "the remote word is spared")
 
@@ -135,13 +137,14 @@ def test_async_event(rig: Rig, op: Op, fault: str) -> None:
     pair = rig.connect()
     pair.settle()
 
-    pair.post(Trespass(pair, op, fault).transfer)
-    seen = pair.initiator.send_cq.wait(1, rig.patience if rig.is_ib else rig.quiet)
+    pair.post(AccessFault(pair, op, fault).transfer)
+    seen = pair.initiator.send_cq.wait(1, rig.timeout if rig.is_ib else rig.settle_time)
 
     if rig.is_ib and not any(each.status for each in seen):
         raise Unsupported("The device saw no access error: see post.access-error.")
-    told = pair.target.qp_event(TARGET_EVENTS, rig.moment)
-    expect(told, "an asynchronous event for the target's QP", "none came")
+    told = pair.target.qp_event(TARGET_EVENTS, rig.short_timeout)
+    expected = "an asynchronous event for the target's QP"
+    expect_some(told, expected, "none came", "async-event.missing")
 
 
 @rule("post.access-error", op=(Op.WRITE, Op.READ))
@@ -149,4 +152,4 @@ def test_async_event(rig: Rig, op: Op, fault: str) -> None:
 def test_range_that_wraps_round_the_address_space(rig: Rig, op: Op) -> None:
     pair = rig.connect()
     pair.settle()
-    expect_refused(pair, Trespass(pair, op, "wraps"))
+    expect_refused(pair, AccessFault(pair, op, "wraps"))

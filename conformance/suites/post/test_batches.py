@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 
+from conformance.calls.data import FETCHES, OUTBOUND, Op
+from conformance.calls.patterns import blank
+from conformance.harness.checks import (
+    expect,
+    expect_contents,
+    expect_none,
+)
+from conformance.harness.holds import held
+from conformance.harness.pair import Pair, Transfer
+from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
 from conformance.suites.declare import BOTH, QPS, rule
 from conformance.suites.faults import unpostable
 from conformance.suites.sizes import laps
-from conformance.verbs.data import FETCHES, OUTBOUND, Op
-from conformance.verbs.expecting import expect, expect_contents
-from conformance.verbs.holds import held
-from conformance.verbs.pair import Pair, Transfer
-from conformance.verbs.patterns import blank
-from conformance.verbs.rig import Rig
 
 OPS = (*OUTBOUND, *FETCHES)
 
@@ -41,8 +45,8 @@ def test_nothing_runs_before_complete(rig: Rig, op: Op, requests: int) -> None:
 
         build(pair, transfers)
         try:
-            early = pair.target.recv_cq.wait(1, 2 * rig.quiet)
-            expect(not early, "no message before ibv_wr_complete", "one arrived")
+            early = pair.target.recv_cq.wait(1, 2 * rig.settle_time)
+            expect_none(early, "no message before ibv_wr_complete", "one arrived", "batch.early")
             expect_did_not_run(pair, transfers, "in an open batch")
         finally:
             pair.initiator.sq.commit()
@@ -60,12 +64,12 @@ def test_busy_queue_does_not_run_into_an_open_batch(rig: Rig, op: Op) -> None:
     try:
         pair.hold.release(pair)
         pair.hold.finish(pair)
-        pair.target.recv_cq.wait(1, 2 * rig.quiet)
+        pair.target.recv_cq.wait(1, 2 * rig.settle_time)
         expect_did_not_run(pair, transfers, "in an open batch")
     finally:
         pair.initiator.sq.commit()
 
-    pair.initiator.send_cq.wait(1, rig.patience)
+    pair.initiator.send_cq.wait(1, rig.timeout)
     pair.expect_delivered(*transfers)
 
 
@@ -112,11 +116,12 @@ def test_nothing_runs_after_a_failed_complete(rig: Rig, fault: str, position: in
     dropped = [pair.prepare(Op.SEND if pair.spec.qp == "ud" else Op.WRITE) for _ in range(3)]
     dropped[position] = unpostable(pair, fault)
 
-    code = pair.initiator.sq.try_post(*(transfer.request for transfer in dropped)).code
+    outcome = pair.initiator.sq.try_post(*(transfer.request for transfer in dropped))
 
-    if not code:
-        seen = pair.initiator.send_cq.wait(3, rig.moment)
-        expect(len(seen) == 3, "a batch that was accepted to complete", f"{len(seen)} of 3 did")
+    if not outcome.code:
+        seen = pair.initiator.send_cq.wait(3, rig.short_timeout)
+        words = "a batch that was accepted to complete", f"{len(seen)} of 3 did", "accepted.count"
+        expect(len(seen) == 3, *words, about=[outcome, seen])
         raise Unsupported("The device accepted the batch, so there is no failure to judge.")
     pair.deliver(pair.prepare(), pair.prepare())
     pair.expect_idle()

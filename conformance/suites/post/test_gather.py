@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from conformance.outcome import Unsupported
-from conformance.suites.declare import APIS, BOTH, CONNECTED, QPS, RQS, rule
-from conformance.suites.sizes import ENTRIES, around, claimed_ops, edge_sizes, entries, laps
-from conformance.verbs.data import (
+from conformance.calls.data import (
     FETCHES,
     LOCAL_WRITE,
     MOST,
@@ -16,16 +13,21 @@ from conformance.verbs.data import (
     Op,
     Receive,
 )
-from conformance.verbs.expecting import expect_equal
-from conformance.verbs.holds import held
-from conformance.verbs.pair import Pair, Transfer, reads_last
-from conformance.verbs.rig import Rig
+from conformance.harness.checks import (
+    expect_field,
+)
+from conformance.harness.holds import held
+from conformance.harness.pair import Pair, Transfer, reads_last
+from conformance.harness.rig import Rig
+from conformance.outcome import Unsupported
+from conformance.suites.declare import APIS, BOTH, CONNECTED, QPS, RQS, rule
+from conformance.suites.sizes import ENTRIES, around, claimed_ops, edge_sizes, entries, laps
 
 SIZED = (*OUTBOUND, Op.READ)
 
 
-def several(pair: Pair, op: Op, wish: str) -> int:
-    count = entries(wish, pair.gather_limit(op))
+def several(pair: Pair, op: Op, wanted: str) -> int:
+    count = entries(wanted, pair.gather_limit(op))
     if count < 2:
         raise Unsupported(f"{op.name} takes only one entry here.")
     return count
@@ -85,7 +87,8 @@ def test_read_completion_has_the_length(rig: Rig) -> None:
     pair = rig.connect()
     for size in 1, 64, 5000, 70_001:
         pair.post(read := pair.prepare(Op.READ, size))
-        expect_equal("a READ's byte_len", size, pair.expect_sent(read)[0].byte_len)
+        (seen,) = pair.expect_sent(read)
+        expect_field("a READ's byte_len", seen, "byte_len", size, "send.byte_len")
 
 
 @rule(
@@ -131,7 +134,7 @@ def test_send_descriptors_wiped_after_the_post(rig: Rig, op: Op, gather: str, li
         pair.post_receives(*transfers)
         outcome = pair.initiator.sq.try_post(*(transfer.request for transfer in transfers))
 
-    expect_equal("the result of ibv_post_send", 0, outcome.code)
+    expect_field("the result of ibv_post_send", outcome, "code", 0, "refused.ibv_post_send")
     pair.expect_delivered(*transfers)
 
 
@@ -143,7 +146,7 @@ def test_receive_descriptors_wiped_after_the_post(rig: Rig, scatter: str, listed
 
     outcome = pair.target.rq.try_post(*(each.receive for each in transfers if each.receive))
 
-    expect_equal("the result of posting the receives", 0, outcome.code)
+    expect_field("the result of posting the receives", outcome, "code", 0, "refused.ibv_post_recv")
     rig.control("The descriptors were wiped before any message was sent.")
     pair.initiator.sq.post(*(transfer.request for transfer in transfers))
     pair.expect_delivered(*transfers)
@@ -194,11 +197,9 @@ def test_receive_without_entries(rig: Rig, op: Op) -> None:
     pair = rig.connect(recv_depth=2)
     for _ in range(4):
         pair.deliver(pair.prepare(op))
-        transfer = pair.prepare(op, 0 if op in SENDS else 50)._replace(
-            receive=Receive(rig.new_id(), ())
-        )
-        assert transfer.receive
-        if pair.target.rq.try_post(transfer.receive).code:
+        empty = Receive(rig.new_id(), ())
+        transfer = pair.prepare(op, 0 if op in SENDS else 50)._replace(receive=empty)
+        if pair.target.rq.try_post(empty).code:
             raise Unsupported("The device refuses a receive that has no entries.")
         pair.initiator.sq.post(transfer.request)
         pair.expect_delivered(transfer)

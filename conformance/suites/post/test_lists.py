@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from conformance.calls.conditions import Compare
+from conformance.calls.data import Outcome, describe_errno
+from conformance.harness.checks import (
+    expect,
+    expect_field,
+    expect_that,
+)
+from conformance.harness.pair import Pair, Transfer
+from conformance.harness.rig import Rig
 from conformance.outcome import Missed, Unsupported
 from conformance.suites.declare import BOTH, QPS, rule
 from conformance.suites.faults import unpostable
 from conformance.suites.inbox import Inbox, expect_at_most_once, expect_in_order
-from conformance.verbs.data import Outcome, describe_errno
-from conformance.verbs.expecting import expect, expect_equal
-from conformance.verbs.pair import Pair, Transfer
-from conformance.verbs.rig import Rig
 
 QUEUES = ("send", "recv", "srq")
 FAULTS = ("too-many-entries", "too-long-inline", "queue-full")
@@ -35,14 +40,14 @@ class Attempt(NamedTuple):
 
 def post_faulty_list(rig: Rig, queue: str, fault: str, position: str, used: bool) -> Attempt:
     """A list of sends finds a receive for every request, so that any that runs shows."""
-    wishes: dict[str, Any] = {"rq": "srq" if queue == "srq" else "own", "inline": 32}
-    wishes["send_depth" if queue == "send" else "recv_depth"] = 6
-    pair, count = rig.connect(**wishes), 5
+    requested: dict[str, Any] = {"rq": "srq" if queue == "srq" else "own", "inline": 32}
+    requested["send_depth" if queue == "send" else "recv_depth"] = 6
+    pair, count = rig.connect(**requested), 5
     if fault == "queue-full":
         granted = pair.initiator.info.send_depth if queue == "send" else pair.target.info.recv_depth
         count = 3 * granted + 9  # real rings can be larger than what was granted
         pair = rig.connect(
-            **{"send_depth": count, "recv_depth": count + 1, **wishes}, cq_size=2 * count
+            **{"send_depth": count, "recv_depth": count + 1, **requested}, cq_size=2 * count
         )
     for _ in range(5 * used):
         pair.settle()
@@ -69,13 +74,15 @@ def post_faulty_list(rig: Rig, queue: str, fault: str, position: str, used: bool
 def test_stops_at_the_refused_request(
     rig: Rig, queue: str, fault: str, position: str, used: bool
 ) -> None:
-    pair, transfers, (code, bad_index), inbox = post_faulty_list(rig, queue, fault, position, used)
-    if not code:
-        return expect_none_vanishes(pair, transfers, queue)
-    expect(bad_index is not None, "bad_wr to point into the list", "it did not")
+    pair, transfers, outcome, inbox = post_faulty_list(rig, queue, fault, position, used)
+    if not outcome.code:
+        return expect_none_vanishes(pair, transfers, queue, outcome)
+    words = "bad_wr to point into the list", "it did not", "post.bad_wr"
+    expect_that(outcome, Compare("bad_index", ">=", 0), *words)
     if fault != "queue-full":
-        expect_equal("the position of bad_wr", POSITIONS[position], bad_index)
-    accepted = transfers[:bad_index]
+        expected = POSITIONS[position]
+        expect_field("the position of bad_wr", outcome, "bad_index", expected, "post.bad_wr")
+    accepted = transfers[: outcome.bad_index]
 
     if queue == "send":
         expect_only_these_were_sent(pair, accepted, inbox)
@@ -101,29 +108,30 @@ def expect_only_these_were_sent(pair: Pair, accepted: list[Transfer], inbox: Inb
         raise Missed("Not every message arrived.")
 
 
-def expect_none_vanishes(pair: Pair, transfers: list[Transfer], queue: str) -> None:
+def expect_none_vanishes(pair: Pair, transfers: list[Transfer], queue: str, said: Outcome) -> None:
     """The call claims to have taken a request that is far beyond the limits, so it must run."""
     if queue != "send":
         pair.initiator.sq.post(*(transfer.request for transfer in transfers))
     cq = pair.initiator.send_cq if queue == "send" else pair.target.recv_cq
-    seen = cq.wait(len(transfers), pair.rig.moment)
+    seen = cq.wait(len(transfers), pair.rig.short_timeout)
     if len(seen) < len(transfers) and queue != "send" and not pair.reliable:
         raise Missed("Not every message arrived.")
     expect(
         len(seen) == len(transfers),
         f"all {len(transfers)} requests of a list that was reported as accepted to complete",
         f"{len(seen)} did",
+        "accepted.count",
+        about=[said, seen],
     )
 
 
 @rule("post.errno", qp=QPS, queue=QUEUES, fault=FAULTS, where=applies)
 def test_refusal_is_a_positive_errno(rig: Rig, queue: str, fault: str) -> None:
-    code = post_faulty_list(rig, queue, fault, "first", used=False).outcome.code
-    if not code:
+    outcome = post_faulty_list(rig, queue, fault, "first", used=False).outcome
+    if not outcome.code:
         raise Unsupported("The device accepted the list, so there is no refusal to judge.")
-    expect(
-        0 < code < 4096,
-        "a refused post to return a positive errno",
-        f"it returned {describe_errno(code)}",
-    )
-    rig.observe(describe_errno(code))
+    said = describe_errno(outcome.code)
+    for bound in Compare("code", ">=", 1), Compare("code", "<", 4096):
+        expected = "a refused post to return a positive errno"
+        expect_that(outcome, bound, expected, f"it returned {said}", "post.errno")
+    rig.observe(said)

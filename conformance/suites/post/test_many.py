@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from conformance.calls.conditions import Succeeds
+from conformance.calls.data import Refusal, Spec
+from conformance.calls.record import Check
+from conformance.harness.rig import Rig
 from conformance.outcome import PeerLost, SetupError, Unsupported, Violation
 from conformance.suites.declare import QPS, rule
-from conformance.verbs.data import Spec
-from conformance.verbs.rig import Rig
 
 WANTED = 300
 
@@ -24,14 +26,17 @@ def make_many(rig: Rig, what: str, advertised: int, make: Callable[[], object], 
         except (Violation, Unsupported) as refusal:
             # The errno may be stale, so ask whether a new context still finds memory.
             try:
-                rig.open("spare", rig.here, spec)
+                with rig.scratch() as elsewhere:
+                    elsewhere.open("spare", rig.here, spec)
             except Violation:
                 raise Unsupported(
                     f"The system ran out of memory at {what} number {number}."
                 ) from None
-            raise Violation(
-                f"Expected {count} small {what}s on one context, of {advertised} advertised, "
-                f"but number {number} was refused.",
+            raise rig.session.failed(
+                Check("refused.small-queue", Succeeds()),
+                next(result for _, result in rig.session.log[::-1] if isinstance(result, Refusal)),
+                f"{count} small {what}s on one context, of {advertised} advertised",
+                f"number {number} was refused",
                 refusal=str(refusal),
             ) from None
 

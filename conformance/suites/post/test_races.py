@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import pytest
 
+from conformance.calls.data import OPS_OF, OUTBOUND, Op
+from conformance.harness.rig import Rig
 from conformance.race import races
 from conformance.race.layout import SHORT
 from conformance.race.sweep import Sweep
 from conformance.suites.declare import BOTH, rule
-from conformance.verbs.data import OPS_OF, OUTBOUND, Op
-from conformance.verbs.rig import Rig
 
 
 @rule("post.signalling", with_reads=BOTH)

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from conformance.outcome import Unsupported
-from conformance.suites import faults
-from conformance.suites.declare import APIS, BOTH, CQS, QPS, rule
-from conformance.suites.sizes import claimed_ops, laps
-from conformance.verbs import probes
-from conformance.verbs.data import (
+from conformance.calls.conditions import Compare
+from conformance.calls.data import (
     FETCHES,
     OPS_OF,
     OUTBOUND,
@@ -17,9 +13,18 @@ from conformance.verbs.data import (
     State,
     Status,
 )
-from conformance.verbs.expecting import expect, expect_completions, expect_contents
-from conformance.verbs.pair import Pair, Transfer
-from conformance.verbs.rig import Rig
+from conformance.harness import probes
+from conformance.harness.checks import (
+    expect_completions,
+    expect_contents,
+    expect_that,
+)
+from conformance.harness.pair import Pair, Transfer
+from conformance.harness.rig import Rig
+from conformance.outcome import Unsupported
+from conformance.suites import faults
+from conformance.suites.declare import APIS, BOTH, CQS, QPS, rule
+from conformance.suites.sizes import claimed_ops, laps
 
 OPS = (*OUTBOUND, *FETCHES)
 
@@ -30,7 +35,7 @@ def require_ib(rig: Rig) -> None:
 
 
 def expect_flushed(pair: Pair, transfers: list[Transfer]) -> None:
-    seen = pair.initiator.send_cq.wait(len(transfers), pair.rig.moment)
+    seen = pair.initiator.send_cq.wait(len(transfers), pair.rig.short_timeout)
     wr_ids = [transfer.request.wr_id for transfer in transfers]
     expect_completions(
         "flushed send", seen, wr_ids, pair.initiator.info.qp_num, Status.WR_FLUSH_ERR
@@ -84,10 +89,11 @@ def test_nothing_completes_ahead_of_a_fetch(
         last = pair.prepare(follower, 8)
         pair.post(fetch, last)
 
-        seen, (result,) = pair.initiator.send_cq.wait_and_read(1, rig.patience, [fetch.sink])
+        seen, (result,) = pair.initiator.send_cq.wait_and_read(1, rig.timeout, [fetch.sink])
 
-        overtaken = signalled and seen and seen[0].wr_id == last.request.wr_id
-        expect(not overtaken, f"{op.name} to complete first", "the request behind it did")
+        for each in seen * signalled:
+            words = f"{op.name} to complete first", "the request behind it did", "send.overtaken"
+            expect_that(each, Compare("wr_id", "!=", last.request.wr_id), *words)
         first = fetch if signalled else last
         expect_completions("send", seen, [first.request.wr_id], pair.initiator.info.qp_num)
         expect_contents(f"the result of {op.name} at a later completion", fetch.message, result)
@@ -150,12 +156,12 @@ def test_unsignalled_request_that_fails_completes(rig: Rig, op: Op, fault: str) 
     if fault == "bad-local-key":
         bad = faults.bad_local_key(pair, op).but(flags=0)
     else:
-        bad = faults.Trespass(pair, op, "wrong-key").transfer.but(flags=0)
+        bad = faults.AccessFault(pair, op, "wrong-key").transfer.but(flags=0)
     pair.deliver(good)
 
     pair.post(bad)
 
-    seen = pair.initiator.send_cq.wait(1, 2 * rig.moment)
+    seen = pair.initiator.send_cq.wait(1, 2 * rig.short_timeout)
     expect_completions("failed send", seen, [bad.request.wr_id], pair.initiator.info.qp_num, None)
 
 
@@ -184,14 +190,14 @@ def test_sends_behind_a_failure_are_flushed(rig: Rig, fault: str, signalled: boo
     require_ib(rig)
     pair = rig.connect(rnr_retry=0)
     if fault == "bad-remote-key":
-        bad = faults.Trespass(pair, Op.WRITE, "wrong-key").transfer
+        bad = faults.AccessFault(pair, Op.WRITE, "wrong-key").transfer
     else:
         bad = faults.bad_local_key(pair) if fault == "bad-local-key" else pair.prepare()
     behind = [pair.prepare(Op.WRITE, flags=SEND_SIGNALED * signalled) for _ in range(3)]
 
     pair.initiator.sq.post(*(transfer.request for transfer in (bad, *behind)))
 
-    seen = pair.initiator.send_cq.wait(1, rig.patience)
+    seen = pair.initiator.send_cq.wait(1, rig.timeout)
     expect_completions("failed send", seen, [bad.request.wr_id], pair.initiator.info.qp_num, None)
     expect_flushed(pair, behind)
     pair.expect_untouched("the sink of a flushed WRITE", [each.request.remote for each in behind])

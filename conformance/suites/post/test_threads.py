@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import pytest
 
+from conformance.calls.data import RECEIVED
+from conformance.harness.rig import Rig
 from conformance.race import races
 from conformance.race.layout import Crowd
 from conformance.race.sweep import Sweep
 from conformance.suites.declare import APIS, QPS, RQS, rule
-from conformance.verbs.data import RECEIVED
-from conformance.verbs.rig import Rig
 
 
 @rule("post.concurrent", qp=QPS, api=APIS)

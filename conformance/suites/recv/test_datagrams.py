@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import time
-
 import pytest
 
-from conformance.outcome import Missed, Unsupported
+from conformance.calls.data import SENDS, Op, Receive
+from conformance.harness.checks import (
+    expect,
+    expect_field,
+)
+from conformance.harness.pair import USUAL_SIZE, Pair
+from conformance.harness.rig import Rig
+from conformance.outcome import Missed
 from conformance.suites.declare import APIS, CQS, RQS, rule
 from conformance.suites.inbox import Arrival, Inbox, expect_at_most_once, observe_shared_buffer
 from conformance.suites.sizes import edge_sizes
-from conformance.verbs.data import SENDS, Op, Receive
-from conformance.verbs.expecting import expect, expect_equal
-from conformance.verbs.pair import USUAL_SIZE, Pair
-from conformance.verbs.rig import Rig
 
 
 def send(
@@ -28,8 +29,10 @@ def send(
 def collect(pair: Pair, inbox: Inbox, expected: int) -> list[Arrival]:
     """What arrives of so many datagrams, and any that come on top."""
     arrivals = inbox.take(1)
-    arrivals += inbox.take(expected - 1, 5 * pair.rig.quiet) if arrivals and expected > 1 else []
-    return arrivals + inbox.take(expected, pair.rig.quiet)
+    arrivals += (
+        inbox.take(expected - 1, 5 * pair.rig.settle_time) if arrivals and expected > 1 else []
+    )
+    return arrivals + inbox.take(expected, pair.rig.settle_time)
 
 
 def require_some(arrivals: list[Arrival]) -> None:
@@ -58,19 +61,25 @@ def test_never_twice(rig: Rig, op: Op, size: int) -> None:
 @rule("recv.datagram", qp=("ud",), op=SENDS, rq=RQS, queue=("never-used", "emptied"))
 def test_no_buffer_means_gone(rig: Rig, op: Op, queue: str) -> None:
     # A slow first delivery looks the same, so a suspect is tried again after a far longer pause.
-    for pause in 4 * rig.quiet, 2 * rig.moment:
+    for pause in 4 * rig.settle_time, 2 * rig.short_timeout:
         pair = rig.connect()
         if queue == "emptied":
             pair.settle()
         unwanted = send(pair, 2, op)
-        time.sleep(pause)
+        rig.sleep(pause)
         inbox = Inbox(pair, 8)
         wanted = send(pair, 4, op)
         arrivals = collect(pair, inbox, 4)
         require_some(arrivals)
-        if not any(arrival.message in unwanted for arrival in arrivals):
+        if not (late := [each.contents for each in arrivals if each.message in unwanted]):
             return expect_at_most_once(wanted, arrivals)
-    expect(False, "a datagram that found no buffer to be dropped", "it turned up later")
+    expect(
+        False,
+        "a datagram that found no buffer to be dropped",
+        "it turned up later",
+        "datagram.late",
+        late,
+    )
 
 
 @rule("recv.datagram", qp=("ud",), api=APIS)
@@ -89,7 +98,8 @@ def test_each_goes_to_its_own_destination(rig: Rig) -> None:
         require_some(arrivals)
         expect_at_most_once(sent, arrivals)
         for arrival in arrivals:
-            expect_equal("src_qp", first.initiator.info.qp_num, arrival.completion.src_qp)
+            source = first.initiator.info.qp_num
+            expect_field("src_qp", arrival.completion, "src_qp", source, "receive.src_qp")
 
 
 def group_of(rig: Rig, members: int, attaches: int = 1, depth: int = 16) -> tuple[list[Pair], int]:
@@ -97,16 +107,19 @@ def group_of(rig: Rig, members: int, attaches: int = 1, depth: int = 16) -> tupl
     first = rig.connect(qp="ud", send_depth=depth, recv_depth=depth)
     limits = first.target.info.limits
     if not limits.max_mcast_grp or limits.max_mcast_qp_attach < members:
-        raise Unsupported(f"The device does not claim multicast groups of {members} QPs.")
+        lack = f"does not claim multicast groups of {members} QPs"
+        raise first.target.caller.unsupported(lack, "multicast")
     pairs = [first, *(rig.connect(beside=first) for _ in range(members - 1))]
-    group = rig.new_group(first.initiator.info.address)
+    group = rig.new_group()
     for pair in pairs:
         pair.target.join(group)
         for _ in range(attaches):
             pair.target.attach()
     route = first.initiator.join(group)
     if rig.setting.peer.host or rig.setting.peer.device:
-        time.sleep(rig.moment / 2)  # switches learn of a group some time after the join returns
+        rig.sleep(
+            rig.short_timeout / 2
+        )  # switches learn of a group some time after the join returns
     return pairs, route
 
 
@@ -147,7 +160,7 @@ def test_burst_into_a_ring(rig: Rig, size: int, members: int) -> None:
     for _ in range(rig.count(4, 16)):  # each burst is more than the ring holds
         sent += send(pairs[0], 32, size=size, route=route)
         for inbox, seen in zip(inboxes, arrivals):
-            seen += inbox.take(24, rig.quiet)
+            seen += inbox.take(24, rig.settle_time)
             inbox.repost()
     for seen in arrivals:
         expect_at_most_once(sent, seen)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import pytest
 
+from conformance.calls.data import RECEIVED, Op, Receive, State, Status
+from conformance.harness.checks import (
+    expect_completions,
+    expect_none,
+)
+from conformance.harness.pair import Pair
+from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
 from conformance.suites.declare import BOTH, CONNECTED, CQS, QPS, RQS, rule
 from conformance.suites.faults import bad_local_key, too_long
 from conformance.suites.inbox import Inbox, expect_in_order
 from conformance.suites.sizes import laps
-from conformance.verbs.data import RECEIVED, Op, Receive, State, Status
-from conformance.verbs.expecting import expect, expect_completions
-from conformance.verbs.pair import Pair
-from conformance.verbs.rig import Rig
 
 SRQ_RESIZE = 1 << 13
 
@@ -73,7 +76,7 @@ def test_connections_on_one_srq(rig: Rig, size: int) -> None:
         for pair, transfer in turns:
             pair.initiator.sq.post(transfer.request)
         arrivals = inbox.take(12)
-        first.initiator.send_cq.wait(12, rig.patience)
+        first.initiator.send_cq.wait(12, rig.timeout)
         for pair in pairs:
             expect_in_order(
                 [transfer.message for sender, transfer in turns if sender is pair],
@@ -84,13 +87,14 @@ def test_connections_on_one_srq(rig: Rig, size: int) -> None:
 
 
 def expect_flushed(pair: Pair, receives: list[Receive]) -> None:
-    seen = pair.target.recv_cq.wait(len(receives), pair.rig.moment)
+    seen = pair.target.recv_cq.wait(len(receives), pair.rig.short_timeout)
     wr_ids = [receive.wr_id for receive in receives]
     expect_completions(
         "flushed receive", seen, wr_ids, pair.target.info.qp_num, Status.WR_FLUSH_ERR
     )
-    stray = pair.target.recv_cq.wait(1, pair.rig.lull)
-    expect(not stray, "each receive to be flushed once", f"there was more: {stray}")
+    stray = pair.target.recv_cq.wait(1, pair.rig.async_settle_time)
+    words = "each receive to be flushed once", f"there was more: {stray}", "completion.stray"
+    expect_none(stray, *words)
 
 
 @rule(
@@ -126,11 +130,11 @@ def test_qp_that_fails_by_itself(rig: Rig, cause: str) -> None:
         pair.post_receives(transfer)
         pair.target.rq.post(*receives)
         pair.initiator.sq.post(transfer.request)
-        pair.target.recv_cq.wait(1, rig.patience)
+        pair.target.recv_cq.wait(1, rig.timeout)
     else:
         pair.target.rq.post(*receives)
         back.post(bad_local_key(back))
-        back.initiator.send_cq.wait(1, rig.patience)
+        back.initiator.send_cq.wait(1, rig.timeout)
 
     expect_flushed(pair, receives)
 
@@ -163,8 +167,9 @@ def test_srq_is_left_to_the_other_qps(rig: Rig) -> None:
 
     failing.target.state.move_to(State.ERR)
 
-    stray = failing.target.recv_cq.wait(1, rig.lull)
-    expect(not stray, "an SRQ's receives to stay posted", f"one completed: {stray}")
+    stray = failing.target.recv_cq.wait(1, rig.async_settle_time)
+    words = "an SRQ's receives to stay posted", f"one completed: {stray}", "completion.stray"
+    expect_none(stray, *words)
     healthy.initiator.sq.post(*(transfer.request for transfer in transfers))
     healthy.expect_delivered(*transfers)
 
@@ -173,7 +178,7 @@ def test_srq_is_left_to_the_other_qps(rig: Rig) -> None:
 @pytest.mark.rdma_disruptive
 def test_srq_keeps_its_receives_when_resized(rig: Rig, wrapped: bool) -> None:
     if not rig.limits[1].device_cap_flags & SRQ_RESIZE:
-        raise Unsupported("The device does not claim to resize SRQs.")
+        raise Unsupported("The target's device does not claim to resize SRQs.", "srq-resize")
     pair = rig.connect(recv_depth=6, send_depth=32, cq_size=64)
     for _ in range(5 * wrapped):
         pair.settle()

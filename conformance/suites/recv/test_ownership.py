@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import time
-
+from conformance.calls.data import IMMEDIATES, RECEIVED, SENDS, Op, Receive, State
+from conformance.harness.checks import (
+    expect_contents,
+)
+from conformance.harness.pair import Pair, Transfer
+from conformance.harness.rig import Rig
 from conformance.outcome import Missed
 from conformance.suites.declare import BOTH, CQS, QPS, RQS, rule
 from conformance.suites.inbox import observe_shared_buffer
 from conformance.suites.sizes import edge_sizes, laps, sized
-from conformance.verbs.data import IMMEDIATES, RECEIVED, SENDS, Op, Receive, State
-from conformance.verbs.expecting import expect_contents
-from conformance.verbs.pair import Pair, Transfer
-from conformance.verbs.patterns import pattern
-from conformance.verbs.rig import Rig
 
 
 @rule("recv.data-before-completion", qp=QPS, op=RECEIVED, rq=RQS, cq=CQS, relaxed=BOTH)
@@ -65,9 +64,9 @@ def test_untouched_after_completion(rig: Rig, op: Op, size: str, then: str) -> N
     watched = []
     for _ in rig.rounds(4):
         transfer = pair.prepare(op, sized(pair, size), scatter=2)
-        assert transfer.receive
-        buffers = tuple({*transfer.receive.scatter, *transfer.sink})
-        ours = pattern(rig.random, sum(buffer.length for buffer in buffers))
+        scatter = transfer.receive.scatter if transfer.receive else ()
+        buffers = tuple(dict.fromkeys((*scatter, *transfer.sink)))
+        ours = rig.pattern(sum(buffer.length for buffer in buffers))
         pair.post(transfer)
         if not pair.target.recv_cq.wait_and_write(pair.arrival_time, buffers, ours):
             raise Missed("The message did not arrive.")
@@ -93,7 +92,7 @@ def carry_on(pair: Pair, then: str) -> None:
     elif then == "destroy":
         pair.target.destroy_qp()
     pair.target.recv_cq.arm()
-    pair.target.recv_cq.wait(1, 2 * pair.rig.quiet)
+    pair.target.recv_cq.wait(1, 2 * pair.rig.settle_time)
     pair.target.recv_cq.poll()
 
 
@@ -103,12 +102,12 @@ def test_untouched_after_a_flush(rig: Rig) -> None:
     transfer = pair.prepare()
     pair.post_receives(transfer)
     pair.target.state.move_to(State.ERR)
-    ours = pattern(rig.random, pair.header + len(transfer.message))
-    if not pair.target.recv_cq.wait_and_write(rig.moment, transfer.sink, ours):
+    ours = rig.pattern(pair.header + len(transfer.message))
+    if not pair.target.recv_cq.wait_and_write(rig.short_timeout, transfer.sink, ours):
         raise Missed("The receive was not flushed.")
 
     pair.initiator.sq.try_post(transfer.request)
-    time.sleep(3 * rig.quiet)
+    rig.sleep(3 * rig.settle_time)
 
     expect_contents("a flushed receive's buffer", ours, pair.target.memory.read(transfer.sink))
 
@@ -134,11 +133,11 @@ def test_untouched_in_a_long_run(rig: Rig) -> None:
         transfers = [pair.prepare(Op.SEND, size) for _ in range(12)]
         sinks = {each.receive.wr_id: each.sink for each in transfers if each.receive}
         pair.post(*transfers)
-        while sinks and (seen := pair.target.recv_cq.wait(1, rig.patience)):
-            sink, ours = sinks.pop(seen[0].wr_id, ()), pattern(rig.random, size)
+        while sinks and (seen := pair.target.recv_cq.wait(1, rig.timeout)):
+            sink, ours = sinks.pop(seen[0].wr_id, ()), rig.pattern(size)
             pair.target.memory.write(sink, ours)
             watched += [(sink, ours)] if sink else []
         pair.expect_sent(*transfers)
-    time.sleep(rig.lull)
+    rig.sleep(rig.async_settle_time)
     for sink, ours in watched:
         expect_contents("a completed receive's buffer", ours, pair.target.memory.read(sink))

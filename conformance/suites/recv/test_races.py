@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import pytest
 
+from conformance.calls.data import RECEIVED, Op
+from conformance.harness.rig import Rig
 from conformance.outcome import Inconclusive
 from conformance.race import races, sizes
 from conformance.race.layout import Watch
 from conformance.race.sweep import Sweep
 from conformance.suites.declare import APIS, BOTH, CQS, QPS, RQS, rule
-from conformance.verbs.data import RECEIVED, Op
-from conformance.verbs.rig import Rig
 
 
 def conclude_readiness(rig: Rig, sweep: Sweep, op: Op, window: str) -> None:
     """A device that holds a message until there is a receive could hide a late one."""
     spare = races.connect(rig, rnr_retry=0)
-    sweep.late_control(races.race("ready", spare, [8], op=op, arrival_ns=round(rig.quiet * 1e9)))
+    sweep.late_control(
+        races.race("ready", spare, [8], op=op, arrival_ns=round(rig.settle_time * 1e9))
+    )
     sweep.conclude(window, "a receive that was posted just after the send was missed")
     if not sweep.totals["control_lost"]:
         raise Inconclusive("Even a receive that was posted long after the send got the message.")

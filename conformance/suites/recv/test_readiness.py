@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import time
-
+from conformance.calls.data import RECEIVED, SENDS, Op, State, Status
+from conformance.harness.pair import USUAL_SIZE, Pair
+from conformance.harness.rig import Rig
 from conformance.outcome import Inconclusive, Missed, Unsupported
 from conformance.suites.declare import APIS, QPS, RQS, rule
-from conformance.suites.faults import has_ended
+from conformance.suites.faults import signs_of_ending
 from conformance.suites.inbox import Inbox, expect_in_order
 from conformance.suites.sizes import laps
-from conformance.verbs.data import RECEIVED, SENDS, Op, State, Status
-from conformance.verbs.pair import Pair
-from conformance.verbs.rig import Rig
 
 
 def fate_without_a_receive(pair: Pair) -> str:
     """Sends with no receive posted, and posts one only afterwards."""
     rig, transfer = pair.rig, pair.prepare()
     pair.initiator.sq.post(transfer.request)
-    sent = pair.initiator.send_cq.wait(1, rig.moment)
+    sent = pair.initiator.send_cq.wait(1, rig.short_timeout)
     if sent and sent[0].status != Status.SUCCESS:
         return "the send fails"
-    if rig.is_iwarp and has_ended(pair, rig.moment):
+    if rig.is_iwarp and signs_of_ending(pair, rig.short_timeout)[0]:
         return "the connection ends"
-    time.sleep(rig.moment / 5)
+    rig.sleep(rig.short_timeout / 5)
     if pair.target.rq.try_post(pair.receive(len(transfer.message))).code:
         return "the target's QP fails"
-    late = pair.target.recv_cq.wait(1, 10 * rig.quiet)
+    late = pair.target.recv_cq.wait(1, 10 * rig.settle_time)
     return "it waits for a receive" if late and not late[0].status else "it is dropped"
 
 
@@ -135,9 +133,8 @@ def test_message_without_a_receive(rig: Rig, qp: str) -> None:
 @rule("recv.before-ready", qp=QPS)
 def test_posting_in_reset(rig: Rig) -> None:
     pair = rig.unconnected(rnr_retry=0)
-    early, later = pair.prepare(), pair.prepare()
-    assert early.receive
-    if pair.target.rq.try_post(early.receive).code:
+    early, later = pair.receive(pair.header + USUAL_SIZE), pair.prepare()
+    if pair.target.rq.try_post(early).code:
         return rig.observe("refused")
     rig.initialise(pair)
     rig.link(pair)
@@ -145,7 +142,7 @@ def test_posting_in_reset(rig: Rig) -> None:
     seen = pair.target.recv_cq.wait(1, pair.arrival_time)
     if not seen:
         raise Missed("No message arrived.")
-    used = seen[0].wr_id == early.receive.wr_id and not seen[0].status
+    used = seen[0].wr_id == early.wr_id and not seen[0].status
     rig.observe("accepted and used" if used else "accepted and forgotten")
 
 
@@ -159,12 +156,12 @@ def test_message_that_arrives_in_init(rig: Rig) -> None:
     rig.make_ready(pair, pair.initiator, pair.target)
 
     pair.post(transfer)
-    early = pair.target.recv_cq.wait(1, rig.quiet)
+    early = pair.target.recv_cq.wait(1, rig.settle_time)
     rig.make_ready(pair, pair.target, pair.initiator)
 
     if early:
         return rig.observe("received in INIT")
-    late = pair.target.recv_cq.wait(1, rig.moment if pair.reliable else 10 * rig.quiet)
+    late = pair.target.recv_cq.wait(1, rig.short_timeout if pair.reliable else 10 * rig.settle_time)
     rig.observe("received once the QP was ready" if late else "dropped")
 
 

@@ -5,30 +5,35 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from conformance.calls.conditions import Compare
+from conformance.calls.data import RECEIVED, Op, Status
+from conformance.harness import probes
+from conformance.harness.checks import (
+    expect_completions,
+    expect_none,
+    expect_that,
+)
+from conformance.harness.pair import Pair, Transfer
+from conformance.harness.rig import Rig
 from conformance.outcome import Missed, Unsupported
 from conformance.suites.declare import APIS, BOTH, RQS, rule
 from conformance.suites.sizes import sized
-from conformance.verbs import probes
-from conformance.verbs.data import RECEIVED, Op, Status
-from conformance.verbs.expecting import expect, expect_completions
-from conformance.verbs.pair import Pair, Transfer
-from conformance.verbs.rig import Rig
 
 SECONDS_OF_TIMER = {0: 0.65536, 12: 0.00064, 21: 0.01536, 24: 0.04096}
 
 
-def connect(rig: Rig, retries: int, timer: int, **wishes: Any) -> Pair:
+def connect(rig: Rig, retries: int, timer: int, **requested: Any) -> Pair:
     """The other end of each setting has a value that would show if it were used."""
     if not rig.is_ib:
         raise Unsupported("Only InfiniBand and RoCE retry when the receiver is not ready.")
     if retries == 7:
         probes.require_waiting_for_a_receive(rig)
     at_target = {"rnr_timer": timer, "rnr_retry": 0 if retries else 7}
-    return rig.connect(rnr_retry=retries, rnr_timer=1, at_target=at_target, **wishes)
+    return rig.connect(rnr_retry=retries, rnr_timer=1, at_target=at_target, **requested)
 
 
 def expect_gives_up(pair: Pair, transfer: Transfer) -> None:
-    seen = pair.initiator.send_cq.wait(1, pair.rig.patience)
+    seen = pair.initiator.send_cq.wait(1, pair.rig.timeout)
     wr_id, qp_num = transfer.request.wr_id, pair.initiator.info.qp_num
     expect_completions("send", seen, [wr_id], qp_num, Status.RNR_RETRY_EXC_ERR)
 
@@ -53,7 +58,7 @@ def test_no_retries_means_none(rig: Rig) -> None:
     seen = pair.initiator.send_cq.wait(1, 0.8 * SECONDS_OF_TIMER[0])
     if not seen:
         pair.post_receives(transfer)
-        seen = pair.initiator.send_cq.wait(1, rig.patience)
+        seen = pair.initiator.send_cq.wait(1, rig.timeout)
     wr_id, qp_num = transfer.request.wr_id, pair.initiator.info.qp_num
     expect_completions("send", seen, [wr_id], qp_num, Status.RNR_RETRY_EXC_ERR)
 
@@ -74,18 +79,20 @@ def test_retries_end_but_not_early(
     """If `prodded`, further posts ring the doorbell during the wait."""
     pair = connect(rig, retries, timer)
     transfer, followers = pair.prepare(op), [pair.prepare(Op.WRITE) for _ in range(8 * prodded)]
-    start = time.monotonic()
+    elapsed = rig.stopwatch()
     pair.initiator.sq.post(transfer.request)
     for follower in followers:
-        time.sleep(SECONDS_OF_TIMER[timer] / 16)
+        rig.sleep(SECONDS_OF_TIMER[timer] / 16)
         pair.initiator.sq.try_post(follower.request)
     expect_gives_up(pair, transfer)
 
-    took, least = time.monotonic() - start, retries * SECONDS_OF_TIMER[timer]
-    expect(
-        took >= 0.9 * least,
+    took, least = elapsed(), retries * SECONDS_OF_TIMER[timer]
+    expect_that(
+        took,
+        Compare("value", ">=", round(0.9e6 * least)),
         f"{retries} retries to take at least {least * 1000:.0f} ms",
-        f"the send gave up after {took * 1000:.0f} ms",
+        f"the send gave up after {took / 1000:.0f} ms",
+        "rnr.time",
     )
 
 
@@ -96,8 +103,8 @@ def test_seven_waits_without_limit(rig: Rig, op: Op, size: str, queued: int) -> 
     pair.initiator.sq.post(*(transfer.request for transfer in transfers))
 
     # Timers may run four times their nominal length, and a soft device's tick is far longer.
-    early = pair.initiator.send_cq.wait(1, max(0.15, 10 * rig.quiet))
-    expect(not early, "the send to wait for a receive", f"it completed: {early}")
+    early = pair.initiator.send_cq.wait(1, max(0.15, 10 * rig.settle_time))
+    expect_none(early, "the send to wait for a receive", f"it completed: {early}", "rnr.waits")
 
     for transfer in transfers:
         pair.post_receives(transfer)
@@ -112,7 +119,7 @@ def test_seven_outlasts_the_transport_retries(rig: Rig) -> None:
     pair.initiator.sq.post(transfer.request)
     timeouts = (fabric.retry_count + 2) * 4.096e-6 * 2**fabric.ack_timeout
     early = pair.initiator.send_cq.wait(1, min(1.5 * timeouts + 0.3, 3))
-    expect(not early, "the send to wait for a receive", f"it completed: {early}")
+    expect_none(early, "the send to wait for a receive", f"it completed: {early}", "rnr.waits")
     pair.post_receives(transfer)
     pair.expect_delivered(transfer)
 
@@ -125,7 +132,7 @@ def test_late_receive_inside_the_budget(rig: Rig, op: Op, size: str) -> None:
         transfer = pair.prepare(op, sized(pair, size))
         start = time.monotonic()
         pair.initiator.sq.post(transfer.request)
-        time.sleep(SECONDS_OF_TIMER[24] / 3)
+        rig.sleep(SECONDS_OF_TIMER[24] / 3)
         pair.post_receives(transfer)
         if time.monotonic() - start > 2 * SECONDS_OF_TIMER[24]:
             raise Missed("This process was too slow to post the receive inside the budget.")

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from conformance.calls.data import GRH_BYTES, MOST, SENDS, Op
+from conformance.harness.checks import (
+    expect,
+    expect_completions,
+    expect_guards,
+)
+from conformance.harness.rig import Rig
 from conformance.suites.declare import BOTH, QPS, RQS, rule
-from conformance.suites.faults import has_ended
+from conformance.suites.faults import signs_of_ending
 from conformance.suites.sizes import ENTRIES, around, edge_sizes, entries, sized
-from conformance.verbs.data import GRH_BYTES, MOST, SENDS, Op
-from conformance.verbs.expecting import expect, expect_completions, expect_guards
-from conformance.verbs.rig import Rig
 
 
 @rule("recv.scatter", qp=QPS, op=SENDS, rq=RQS, scatter=ENTRIES)
@@ -82,8 +86,8 @@ def test_too_long(rig: Rig, op: Op, room: str, excess: int, scatter: str, used: 
     transfer = pair.prepare(op, size + excess)._replace(receive=receive)
 
     pair.post(transfer)
-    sent = pair.initiator.send_cq.wait(1, rig.patience)
-    seen = pair.target.recv_cq.wait(1, rig.moment if pair.reliable else 3 * rig.quiet)
+    sent = pair.initiator.send_cq.wait(1, rig.timeout)
+    seen = pair.target.recv_cq.wait(1, rig.short_timeout if pair.reliable else 3 * rig.settle_time)
 
     if not (seen or pair.reliable):  # dropping it is legal, so show that the path was open
         if not earlier:
@@ -96,5 +100,6 @@ def test_too_long(rig: Rig, op: Op, room: str, excess: int, scatter: str, used: 
         expect_completions("receive", seen, [receive.wr_id], pair.target.info.qp_num, None)
     if pair.reliable and rig.is_ib:
         expect_completions("send", sent, [transfer.request.wr_id], pair.initiator.info.qp_num, None)
-    elif pair.reliable:
-        expect(seen or has_ended(pair, rig.moment), "an error", "the connection went on")
+    elif pair.reliable and not seen:
+        ended, signs = signs_of_ending(pair, rig.short_timeout)
+        expect(ended, "an error", "the connection went on", "connection.ends", [seen, *signs])

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from conformance.calls.data import Event, Op, State
+from conformance.harness.checks import (
+    expect_none,
+    expect_some,
+)
+from conformance.harness.pair import Pair
+from conformance.harness.rig import Rig
 from conformance.outcome import Missed, Unsupported
 from conformance.suites.declare import BOTH, rule
 from conformance.suites.faults import too_long
 from conformance.suites.inbox import Inbox
-from conformance.verbs.data import Event, Op, State
-from conformance.verbs.expecting import expect
-from conformance.verbs.pair import Pair
-from conformance.verbs.rig import Rig
 
 DEPTH = 14
 DATA_QPS = ("rc", "ud")
@@ -25,13 +28,14 @@ def consume(pair: Pair, count: int, op: Op = Op.SEND) -> None:
 
 
 def expect_limit_event(pair: Pair, left: int, limit: int) -> None:
-    fired = pair.target.srq.limit_reached(pair.rig.moment)
-    expect(fired, f"the limit event with {left} receives left and a limit of {limit}", "none came")
+    fired = pair.target.srq.limit_reached(pair.rig.short_timeout)
+    expected = f"the limit event with {left} receives left and a limit of {limit}"
+    expect_some(fired, expected, "none came", "async-event.missing")
 
 
 def expect_no_limit_event(pair: Pair, when: str) -> None:
-    fired = pair.target.srq.limit_reached(pair.rig.lull)
-    expect(not fired, f"no limit event {when}", "one came")
+    fired = pair.target.srq.limit_reached(pair.rig.async_settle_time)
+    expect_none(fired, f"no limit event {when}", "one came", "async-event.unexpected")
 
 
 @rule("recv.srq-events", qp=DATA_QPS, op=(Op.SEND, Op.WRITE_IMM), limit=(3, 7))
@@ -108,9 +112,11 @@ def test_last_wqe(rig: Rig, cause: str) -> None:
 
     if cause == "long-message":
         pair.post(too_long(pair))
-        pair.initiator.send_cq.wait(1, rig.patience)
+        pair.initiator.send_cq.wait(1, rig.timeout)
     else:
         pair.target.state.move_to(State.ERR)
 
-    expect(pair.target.qp_event(kinds, rig.moment), "the last-WQE event", "none came")
-    expect(not other.target.qp_event(kinds, rig.lull), "no event for a healthy QP", "one came")
+    event = pair.target.qp_event(kinds, rig.short_timeout)
+    expect_some(event, "the last-WQE event", "none came", "async-event.missing")
+    event = other.target.qp_event(kinds, rig.async_settle_time)
+    expect_none(event, "no event for a healthy QP", "one came", "async-event.unexpected")

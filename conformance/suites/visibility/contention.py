@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from conformance.calls.data import Buffer, Completion, Op, Request
+from conformance.harness import probes
+from conformance.harness.checks import (
+    expect_completions,
+    expect_guards,
+)
+from conformance.harness.pair import Pair
 from conformance.race import atomic_history
 from conformance.race.atomic_history import Step
-from conformance.verbs import probes
-from conformance.verbs.data import Buffer, Completion, Op, Request
-from conformance.verbs.expecting import expect_completions, expect_guards
-from conformance.verbs.pair import Pair
-from conformance.verbs.peer import Proxy
 
 _STRIDE = (1 << 32) + 1  # changes both halves
 
@@ -40,20 +42,16 @@ class Contender:
     @staticmethod
     def run_together(rivals: Sequence[Contender]) -> None:
         """Those in other processes run freely; those in this one post a few each in turn."""
-        patience = rivals[0].pair.rig.patience
-        local = [rival for rival in rivals if not isinstance(rival.pair.initiator, Proxy)]
-        answers = {
-            rival: rival.pair.initiator.pump.begin(rival.requests, patience)  # type: ignore[attr-defined]
-            for rival in rivals
-            if rival not in local
-        }
+        timeout = rivals[0].pair.rig.timeout
+        local = [rival for rival in rivals if not rival.pair.initiator.caller.side.link]
+        answers = {rival: rival._begin(timeout) for rival in rivals if rival not in local}
         try:
             for start in range(0, len(rivals[0].requests), 4):
                 for rival in local:
                     rival.pair.initiator.sq.post(*rival.requests[start : start + 4])
                 for rival in local:
                     due = rival.requests[start : start + 4]
-                    rival._expect(rival.pair.initiator.send_cq.wait(len(due), patience), due)
+                    rival._expect(rival.pair.initiator.send_cq.wait(len(due), timeout), due)
         finally:
             results = {rival: answer() for rival, answer in answers.items()}
         for rival, seen in results.items():
@@ -82,6 +80,10 @@ class Contender:
             for history in histories
             for one, following in zip(history, history[1:])
         )
+
+    def _begin(self, seconds: float) -> Callable[[], list[Completion]]:
+        end = self.pair.initiator
+        return end.sq.begin_pumping(self.requests, end.spec.send_depth, end.send_cq, seconds)
 
     def _expect(self, seen: Sequence[Completion], due: Sequence[Request]) -> None:
         wr_ids = [request.wr_id for request in due]

@@ -5,12 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from conformance.outcome import Missed
-from conformance.race import atomic_history
-from conformance.suites.declare import APIS, BOTH, CQS, rule
-from conformance.suites.visibility.contention import Contender, read_word
-from conformance.verbs import probes, sides
-from conformance.verbs.data import (
+from conformance.calls.data import (
     ATOMICS,
     FLUSH_GLOBAL,
     LOCAL_WRITE,
@@ -20,9 +15,16 @@ from conformance.verbs.data import (
     Op,
     Request,
 )
-from conformance.verbs.expecting import expect_contents
-from conformance.verbs.pair import Transfer
-from conformance.verbs.rig import Rig
+from conformance.harness import probes
+from conformance.harness.checks import (
+    expect_contents,
+)
+from conformance.harness.pair import Transfer
+from conformance.harness.rig import Rig
+from conformance.outcome import Missed
+from conformance.race import atomic_history
+from conformance.suites.declare import APIS, BOTH, CQS, rule
+from conformance.suites.visibility.contention import Contender, read_word
 
 ONES, HIGH, LOW = (1 << 64) - 1, 0xFFFFFFFF << 32, 0xFFFFFFFF
 BYTES, MIXED = 0x0102030405060708, 0xF1E2D3C4B5A69788
@@ -89,7 +91,7 @@ def test_chain_on_one_word(rig: Rig, op: Op) -> None:
 def test_words_at_page_edges_spare_their_neighbours(rig: Rig, op: Op) -> None:
     pair = rig.connect()
     order = probes.atomic_order(rig)
-    expected = bytearray(rig.random.randbytes(2 * 4096 + 64))
+    expected = bytearray(rig.pattern(2 * 4096 + 64))
     area = pair.target.memory.buffer(bytes(expected))
     edge = -area.address % 4096 + 4096 * (area.address % 4096 == 0)
     for offset in 0, edge - 8, edge, edge + 8, edge + 4096 - 8, area.length - 8:
@@ -121,7 +123,7 @@ def test_word_and_reply(rig: Rig) -> None:
 def test_one_serial_history(rig: Rig, kind: str, contenders: str) -> None:
     order, first = probes.atomic_order(rig), rig.connect()
     if contenders == "processes":
-        origins = [sides.another_process(*rig.here[:2], index) for index in range(rig.count(1, 2))]
+        origins = [rig.testbed.side(2 + index) for index in range(rig.count(1, 2))]
         pairs = [first, *(rig.connect(beside=first, origin=origin) for origin in origins)]
     else:
         pairs = [

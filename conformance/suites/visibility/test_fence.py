@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from conformance.calls.data import ATOMICS, MOST, OUTBOUND, SEND_FENCE, SEND_SIGNALED, Buffer, Op
+from conformance.calls.patterns import blank
+from conformance.harness import probes
+from conformance.harness.checks import (
+    expect,
+)
+from conformance.harness.pair import Pair, Transfer
+from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
 from conformance.suites.declare import APIS, BOTH, rule
-from conformance.verbs import probes
-from conformance.verbs.data import ATOMICS, MOST, OUTBOUND, SEND_FENCE, SEND_SIGNALED, Buffer, Op
-from conformance.verbs.expecting import expect
-from conformance.verbs.pair import Pair, Transfer
-from conformance.verbs.patterns import blank, pattern
-from conformance.verbs.rig import Rig
 
 AHEAD: dict[str, list[int | Op]] = {
     "read": [20_000],
@@ -52,8 +54,8 @@ def atomic_results_land_unpolled(rig: Rig) -> bool:
     pair = rig.connect()
     atomic = pair.prepare(Op.ADD, flags=0)
     pair.post(atomic)
-    return (
-        pair.initiator.memory.read_on_change(atomic.sink[0], blank(8), (), rig.moment) is not None
+    return bool(
+        pair.initiator.memory.read_on_change(atomic.sink[0], blank(8), (), rig.short_timeout)[0]
     )
 
 
@@ -142,7 +144,7 @@ def overtakes(pair: Pair, op: Op) -> bool:
 
 def read_and_overwrite(pair: Pair, op: Op, fence: int, inline: bool) -> list[Transfer]:
     """READs a range three times, with a follower that overwrites its end. Returns the READs."""
-    message = pattern(pair.rig.random, 1 << 15)
+    message = pair.rig.pattern(1 << 15)
     source = pair.target.memory.buffer(message)
     reads = [
         pair.prepare(Op.READ, len(message))._replace(message=message).but(remote=source)
@@ -158,8 +160,9 @@ def read_and_overwrite(pair: Pair, op: Op, fence: int, inline: bool) -> list[Tra
     if follower.receive:
         follower = follower._replace(receive=follower.receive._replace(scatter=(tail,)))
     pair.post(*reads, follower.but(remote=tail, flags=follower.request.flags | fence))
-    seen = pair.initiator.send_cq.wait(4, pair.rig.patience)
-    expect([each.status for each in seen] == [0] * 4, "four successful completions", f"saw {seen}")
-    pair.target.recv_cq.wait(op is Op.SEND, pair.rig.patience)
+    seen = pair.initiator.send_cq.wait(4, pair.rig.timeout)
+    words = "four successful completions", f"saw {seen}", "send.status"
+    expect([each.status for each in seen] == [0] * 4, *words, about=[seen])
+    pair.target.recv_cq.wait(op is Op.SEND, pair.rig.timeout)
     pair.settle()
     return reads

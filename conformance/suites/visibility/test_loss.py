@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from conformance.calls.data import ATOMICS, MOST, RECEIVED, Op
+from conformance.calls.patterns import inverted
+from conformance.harness import probes
+from conformance.harness.checks import (
+    expect_contents,
+)
+from conformance.harness.holds import held
+from conformance.harness.pair import Pair, Transfer
+from conformance.harness.rig import Rig
 from conformance.suites.declare import APIS, BOTH, rule
 from conformance.suites.lossy import DUPLICATES, require_loss, rounds_until_counted
-from conformance.verbs import probes
-from conformance.verbs.data import ATOMICS, MOST, RECEIVED, Op
-from conformance.verbs.expecting import expect_contents
-from conformance.verbs.holds import held
-from conformance.verbs.pair import Pair, Transfer
-from conformance.verbs.patterns import inverted
-from conformance.verbs.rig import Rig
 
 
 def write_then_add(pair: Pair) -> list[Transfer]:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from conformance.calls.data import ATOMICS, FETCHES, MOST, SEND_SIGNALED, SENDS, WRITES, Op
+from conformance.harness import probes
+from conformance.harness.checks import (
+    expect_completions,
+    expect_contents,
+    expect_some,
+)
+from conformance.harness.pair import Pair, Transfer
+from conformance.harness.rig import Rig
 from conformance.suites.declare import APIS, BOTH, CQS, rule
 from conformance.suites.sizes import edge_sizes, entries, sized
-from conformance.verbs import probes
-from conformance.verbs.data import ATOMICS, FETCHES, MOST, SEND_SIGNALED, SENDS, WRITES, Op
-from conformance.verbs.expecting import expect, expect_completions, expect_contents
-from conformance.verbs.pair import Pair, Transfer
-from conformance.verbs.rig import Rig
 
 
 def write_sizes(pair: Pair) -> list[int]:
@@ -46,13 +50,12 @@ def test_later_send(rig: Rig, op: Op, signal: str, writes: int, listed: bool) ->
     for size in write_sizes(pair):
         data = [pair.prepare(Op.WRITE, size, flags=0) for _ in range(writes)]
         send = pair.prepare(op, length, inline=signal == "inline")
-        assert send.receive
         post(pair, [*data, send], listed)
 
         sinks = [write.sink for write in data]
-        seen, contents = pair.target.recv_cq.wait_and_read(1, rig.patience, sinks)
+        seen, contents = pair.target.recv_cq.wait_and_read(1, rig.timeout, sinks)
 
-        expect_completions("receive", seen, [send.receive.wr_id], pair.target.info.qp_num)
+        expect_completions("receive", seen, [send.receive_id], pair.target.info.qp_num)
         for write, content in zip(data, contents):
             expect_contents("the written range when the SEND completed", write.message, content)
         pair.expect_sent(send)
@@ -68,10 +71,9 @@ def test_later_atomic(rig: Rig, op: Op, listed: bool) -> None:
         before = pair.target.memory.read([word]).data
         post(pair, [write, atomic], listed)
 
-        seen = pair.target.memory.read_on_change(word, before, write.sink, rig.patience)
+        changed, seen = pair.target.memory.read_on_change(word, before, write.sink, rig.timeout)
 
-        expect(seen, "the atomic to change its word", "it never did")
-        assert seen
+        expect_some(changed, "the atomic to change its word", "it never did", "atomic.unseen")
         expect_contents("the written range when the atomic took effect", write.message, seen)
         pair.expect_sent(atomic)
         pair.recycle()
@@ -89,13 +91,12 @@ def test_later_send_shows_the_atomic(rig: Rig, op: Op, atomics: int, listed: boo
     pair = rig.connect()
     for _ in range(rig.count(6, 20)):
         changes, send = [pair.prepare(op, flags=0) for _ in range(atomics)], pair.prepare(size=8)
-        assert send.receive
         post(pair, [*changes, send], listed)
 
         words = [[atomic.request.remote] for atomic in changes]
-        seen, contents = pair.target.recv_cq.wait_and_read(1, rig.patience, words)
+        seen, contents = pair.target.recv_cq.wait_and_read(1, rig.timeout, words)
 
-        expect_completions("receive", seen, [send.receive.wr_id], pair.target.info.qp_num)
+        expect_completions("receive", seen, [send.receive_id], pair.target.info.qp_num)
         for atomic, content in zip(changes, contents):
             expect_contents("the word when the SEND completed", atomic.word_after, content)
         pair.expect_sent(send)
@@ -118,7 +119,7 @@ def test_result_is_there_when_polled(rig: Rig, op: Op, signal_all: bool) -> None
         fetch = pair.prepare(op, size, gather=1 + size % most, flags=flags)
         pair.post(fetch)
 
-        seen, (result,) = pair.initiator.send_cq.wait_and_read(1, rig.patience, [fetch.sink])
+        seen, (result,) = pair.initiator.send_cq.wait_and_read(1, rig.timeout, [fetch.sink])
 
         expect_completions("send", seen, [fetch.request.wr_id], pair.initiator.info.qp_num)
         expect_contents(f"the result of {op.name} at its completion", fetch.message, result)
@@ -139,7 +140,7 @@ def test_more_reads_than_may_be_outstanding(rig: Rig, gather: str) -> None:
     reads = [pair.prepare(Op.READ, size, gather=count) for size in sizes]
     pair.post(*reads)
     for read in reads:
-        seen, (result,) = pair.initiator.send_cq.wait_and_read(1, rig.patience, [read.sink])
+        seen, (result,) = pair.initiator.send_cq.wait_and_read(1, rig.timeout, [read.sink])
         expect_completions("send", seen, [read.request.wr_id], pair.initiator.info.qp_num)
         expect_contents("the result of a READ at its completion", read.message, result)
 

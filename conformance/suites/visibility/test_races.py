@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import pytest
 
+from conformance.calls.data import ATOMICS, FETCHES, WRITES, Op
+from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
 from conformance.race import driver, races, sizes
 from conformance.race.faults import Unseen
 from conformance.race.layout import WHOLE_MESSAGE, Watch
 from conformance.race.sweep import Sweep
 from conformance.suites.declare import APIS, BOTH, CQS, rule
-from conformance.verbs.data import ATOMICS, FETCHES, WRITES, Op
-from conformance.verbs.rig import Rig
 
 POLLED = "the completion appeared between two polls in a row"
 SPUN = "the memory changed between two looks in a row"
@@ -136,7 +136,9 @@ def test_bytes_land_in_the_claimed_order(rig: Rig, op: Op) -> None:
     pair = races.connect(rig, local=op is not Op.READ)
     claim = (pair.initiator if op is Op.READ else pair.target).placement_order(op)
     if not claim & 0b11:
-        raise Unsupported(f"The device claims no order of placement for {op.name}.")
+        raise Unsupported(
+            f"The device claims no order of placement for {op.name}.", "data-in-order"
+        )
     rig.record.binding = True
     block = WHOLE_MESSAGE if claim & 1 else 128
     lengths = sizes.above_a_completion(pair)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import pytest
 
+from conformance.calls.data import ATOMICS, Op
+from conformance.harness import probes
+from conformance.harness.pair import Pair
+from conformance.harness.rig import Rig
 from conformance.race import races
 from conformance.race.contest import Contest
 from conformance.race.sweep import Sweep
 from conformance.suites.declare import APIS, rule
-from conformance.verbs import probes
-from conformance.verbs.data import ATOMICS, Op
-from conformance.verbs.pair import Pair
-from conformance.verbs.rig import Rig
 
 MIXES = {"add": (Op.ADD,), "swap": (Op.SWAP,), "both": ATOMICS}
 ATOMIC_GLOB = 2

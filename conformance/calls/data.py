@@ -1,18 +1,22 @@
-"""The plain data that crosses an endpoint's methods. The numbers are those of the verbs ABI."""
+"""What calls are given and what they return. The numbers are those of the verbs ABI."""
 
 from __future__ import annotations
 
 import errno
 import os
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, Union
 
 SEND_FENCE, SEND_SIGNALED, SEND_SOLICITED, SEND_INLINE = 1, 2, 4, 8
 WC_GRH, WC_WITH_IMM, WC_WITH_INV = 1, 2, 8
 LOCAL_WRITE, REMOTE_WRITE, REMOTE_READ, REMOTE_ATOMIC = 1, 2, 4, 8
 FLUSH_GLOBAL, RELAXED_ORDERING = 1 << 8, 1 << 20
 GRH_BYTES = 40
-MOST = 1 << 30  # as a wish in a Spec: as much as the device gives
+QKEY = 0x01234567  # also the one that rdma_cm gives its multicast groups
+MOST = 1 << 30  # as a size in a Spec: as much as the device gives
+
+# The name of an object, such as "target_qp[0]". It stands for its pointer, number or key.
+Handle = str
 
 
 def describe_errno(code: int) -> str:
@@ -84,7 +88,7 @@ class Status(Named):
     GENERAL_ERR = 21
 
 
-class Done(Named):
+class WcOpcode(Named):
     """The opcode of a completion."""
 
     SEND = 0
@@ -98,16 +102,18 @@ class Done(Named):
     RECV_RDMA_WITH_IMM = 129
 
 
-DONE_OF = {
-    Op.SEND: Done.SEND,
-    Op.SEND_IMM: Done.SEND,
-    Op.WRITE: Done.RDMA_WRITE,
-    Op.WRITE_IMM: Done.RDMA_WRITE,
-    Op.READ: Done.RDMA_READ,
-    Op.SWAP: Done.COMP_SWAP,
-    Op.ADD: Done.FETCH_ADD,
-    Op.FLUSH: Done.FLUSH,
-    Op.ATOMIC_WRITE: Done.ATOMIC_WRITE,
+Done = WcOpcode  # its name in the first release
+
+WC_OPCODE_OF = {
+    Op.SEND: WcOpcode.SEND,
+    Op.SEND_IMM: WcOpcode.SEND,
+    Op.WRITE: WcOpcode.RDMA_WRITE,
+    Op.WRITE_IMM: WcOpcode.RDMA_WRITE,
+    Op.READ: WcOpcode.RDMA_READ,
+    Op.SWAP: WcOpcode.COMP_SWAP,
+    Op.ADD: WcOpcode.FETCH_ADD,
+    Op.FLUSH: WcOpcode.FLUSH,
+    Op.ATOMIC_WRITE: WcOpcode.ATOMIC_WRITE,
 }
 
 
@@ -134,20 +140,41 @@ class Event(Named):
     SRQ_LIMIT_REACHED = 15
     QP_LAST_WQE_REACHED = 16
 
+    def __bool__(self) -> bool:
+        return True  # an event has come, even if its number is 0
+
+
+class AlteredKey(NamedTuple):
+    """A region's key with these bits inverted."""
+
+    mr: Handle
+    bits: int
+
+
+Key = Union[Handle, AlteredKey, int]
+
 
 class Buffer(NamedTuple):
-    """A range of an endpoint's memory. Unregistered memory has zero keys."""
+    """A range of memory. Unregistered memory has zero keys."""
 
-    address: int
+    address: int  # from the start of the mapping, which is that of a page; absolute without one
     length: int
-    lkey: int = 0
-    rkey: int = 0
+    lkey: Key = 0
+    rkey: Key = 0
+    mapping: Handle = ""
+    guarded: bool = False  # there are guard bytes on both sides
 
     def part(self, offset: int, length: int) -> Buffer:
-        return Buffer(self.address + offset, length, self.lkey, self.rkey)
+        guarded = self.guarded and (offset, length) == (0, self.length)
+        return Buffer(self.address + offset, length, self.lkey, self.rkey, self.mapping, guarded)
 
     def __repr__(self) -> str:
-        return f"{self.length}@{self.address:#x}"
+        return f"{self.length}@{self.mapping}+{self.address:#x}"
+
+
+class Keys(NamedTuple):
+    lkey: int
+    rkey: int
 
 
 class Contents(NamedTuple):
@@ -172,8 +199,16 @@ class Request(NamedTuple):
     bare_setter: bool = False  # with ibv_wr_*, keep IBV_SEND_INLINE out of wr_flags
 
     def __repr__(self) -> str:
-        remote = f" remote={self.remote!r}" if self.remote.address else ""
+        remote = f" remote={self.remote!r}" if self.remote.length else ""
         return f"{self.op}(wr_id={self.wr_id:#x} flags={self.flags:#x} {list(self.gather)}{remote})"
+
+
+class Route(NamedTuple):
+    """Where a datagram goes."""
+
+    ah: Handle
+    destination: Handle  # a QP or a multicast group
+    qkey: int
 
 
 class Receive(NamedTuple):
@@ -198,23 +233,87 @@ class Completion(NamedTuple):
     flags: int = 0
     immediate: int = 0  # in host order
     src_qp: int = 0
+    # None where the way of polling does not give the field.
+    slid: int | None = None
+    sl: int | None = None
+    dlid_path_bits: int | None = None
+    pkey_index: int | None = None
 
     def __repr__(self) -> str:
         text = f"wr_id={self.wr_id:#x} {Status.describe(self.status)} qp_num={self.qp_num}"
         if self.status:
             return f"{text} vendor_err={self.vendor_err:#x}"
-        return f"{text} {Done.describe(self.opcode)} byte_len={self.byte_len} flags={self.flags:#x}"
+        opcode = WcOpcode.describe(self.opcode)
+        return f"{text} {opcode} byte_len={self.byte_len} flags={self.flags:#x}"
 
 
 class Outcome(NamedTuple):
-    """What an ibv_post_* call said: its return value, and which request bad_wr points to."""
+    """What a call that may well fail returned, and which request bad_wr points to."""
 
     code: int
-    bad_index: int | None
+    bad_index: int | None = None
+
+
+class Refusal(NamedTuple):
+    """The result of any other call that failed."""
+
+    code: int
+    verb: str = ""  # which one, of a call that makes several
+
+
+class Overfilled(NamedTuple):
+    """The result of an ibv_poll_cq that wrote past the entries that it was given."""
+
+    returned: int
+
+
+class CqEvent(NamedTuple):
+    cq: Handle  # empty if it is none of the channel's
+    has_its_context: bool = True
+
+
+class Capacities(NamedTuple):
+    """struct ibv_qp_cap."""
+
+    max_send_wr: int
+    max_recv_wr: int
+    max_send_sge: int
+    max_recv_sge: int
+    max_inline_data: int
+
+
+class CreatedQp(NamedTuple):
+    qp_num: int
+    cap: Capacities
+
+
+class CreatedSrq(NamedTuple):
+    max_wr: int
+    max_sge: int
+
+
+class QpAttributes(NamedTuple):
+    """What ibv_query_qp says, in each of the two structures that it fills."""
+
+    qp_state: int
+    cap: Capacities
+    init_cap: Capacities
+
+
+class Listener(NamedTuple):
+    ip: str
+    port: int
+
+
+class Group(NamedTuple):
+    """A multicast group that has been joined."""
+
+    qp_num: int
+    qkey: int
 
 
 class Spec(NamedTuple):
-    """What a case wishes of an endpoint. `Info` says what was granted."""
+    """What a case requests of an endpoint. `Info` says what was granted."""
 
     qp: str = "rc"  # or "uc", "ud"
     api: str = "post"  # ibv_post_send, or "wr" for ibv_wr_*
@@ -270,26 +369,29 @@ class Address(NamedTuple):
     ip: str | None
 
 
+class Description(NamedTuple):
+    """A port, as its device describes it and the site configures it."""
+
+    limits: Limits
+    address: Address
+    gid_index: int
+    pkey_index: int
+    is_global: bool  # packets need a GRH
+
+
 class Info(NamedTuple):
     """What an endpoint was granted, and how to reach it."""
 
+    context: Handle
+    qp: Handle
     qp_num: int
     send_depth: int
     recv_depth: int
     send_sge: int
     recv_sge: int
     inline: int
-    inline_asked: int  # less than the wish, if the device refused that
+    inline_asked: int  # less than the Spec's, if the device refused that
     reads: int
     psn: int
     address: Address
     limits: Limits
-
-
-class Handles(NamedTuple):
-    """An endpoint's C objects, for native code in the same process. Absent ones are 0."""
-
-    qp: int  # struct ibv_qp *, which leads to the CQs, the channel and the SRQ
-    ah: int  # struct ibv_ah * of a UD endpoint's first destination
-    remote_qp_num: int
-    qkey: int

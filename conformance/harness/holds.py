@@ -7,21 +7,18 @@ requests ahead from completing.
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from conformance.calls import data
+from conformance.calls.data import Event, Op, Request, Spec, State
+from conformance.calls.patterns import inverted
+from conformance.harness import probes
+from conformance.harness.checks import expect_completions
+from conformance.harness.pair import Pair, open_pair
+from conformance.harness.trial import Trial
 from conformance.outcome import Inconclusive, Missed, Unsupported, Violation
-from conformance.verbs import data, probes
-from conformance.verbs.data import Event, Op, Request, Spec, State
-from conformance.verbs.expecting import expect_completions
-from conformance.verbs.patterns import inverted
-
-if TYPE_CHECKING:
-    from conformance.verbs.pair import Pair
-    from conformance.verbs.rig import Rig
 
 _BULK_BYTES = 128 << 10
 _DATAGRAMS = 32
@@ -98,11 +95,11 @@ class Drained(Hold):
 
     def engage(self, pair: Pair) -> Request | None:
         pair.initiator.state.move_to(State.SQD, en_sqd_async_notify=1)
-        if pair.initiator.qp_event((Event.SQ_DRAINED,), pair.rig.quiet):
+        if pair.initiator.qp_event((Event.SQ_DRAINED,), pair.rig.settle_time):
             return None
         self._ring(pair)  # some devices look at the queue only then
-        if not pair.initiator.qp_event((Event.SQ_DRAINED,), pair.rig.moment / 4):
-            raise Unsupported("The send queue did not report that it had drained.")
+        if not pair.initiator.qp_event((Event.SQ_DRAINED,), pair.rig.short_timeout / 4):
+            raise Unsupported("The send queue did not report that it had drained.", "sqd")
         return None
 
     def release(self, pair: Pair) -> None:
@@ -125,7 +122,7 @@ class NotReady(Hold):
         return self._blocker.request
 
     def release(self, pair: Pair) -> None:
-        time.sleep(pair.rig.quiet)  # for packets that were already on their way
+        pair.rig.sleep(pair.rig.settle_time)  # for packets that were already on their way
         receives, pair.withheld = pair.withheld or [], None
         pair.target.rq.post(*receives)
 
@@ -144,14 +141,14 @@ def held(pair: Pair) -> Iterator[None]:
         raise Missed(f"The send queue was no longer held by {hold.name}.")
     hold.release(pair)
     if gate:
-        seen = pair.initiator.send_cq.wait(1, pair.rig.patience)
+        seen = pair.initiator.send_cq.wait(1, pair.rig.timeout)
         expect_completions("send", seen, [gate.wr_id], pair.initiator.info.qp_num)
     hold.finish(pair)
     hold.worked()
     pair.rig.control(hold.evidence)
 
 
-def choose(rig: Rig, when: str, spec: Spec) -> Hold:
+def choose(rig: Trial, when: str, spec: Spec) -> Hold:
     """A hold under which a request is sent "later", or sent "again"."""
     if when == "again":
         probes.require_waiting_for_a_receive(rig)
@@ -168,8 +165,8 @@ def choose(rig: Rig, when: str, spec: Spec) -> Hold:
     return hold
 
 
-def _best(rig: Rig, kinds: list[type[Hold]], spec: Spec) -> Hold | None:
-    rig.connect(qp=spec.qp, api=spec.api)  # if this is refused, that is the verdict
+def _best(rig: Trial, kinds: list[type[Hold]], spec: Spec) -> Hold | None:
+    open_pair(rig, spec).connected()  # if this is refused, that is the verdict
     overlapping = None
     for kind in kinds:
         for strength in _STRENGTHS if kind in (Hold, Fence) else (1,):
@@ -191,11 +188,11 @@ def _best(rig: Rig, kinds: list[type[Hold]], spec: Spec) -> Hold | None:
     return overlapping
 
 
-def _control(rig: Rig, kind: type[Hold], strength: int, spec: Spec) -> tuple[int, int]:
+def _control(rig: Trial, kind: type[Hold], strength: int, spec: Spec) -> tuple[int, int]:
     overlaps = fired = 0
     for _ in range(_CONTROL_TRIALS):
         with rig.scratch() as trial:
-            pair = trial.connect(qp=spec.qp, api=spec.api, hold=kind(strength))
+            pair = open_pair(trial, spec, kind(strength)).connected()
             transfer = pair.prepare()
             try:
                 with held(pair):
@@ -203,9 +200,9 @@ def _control(rig: Rig, kind: type[Hold], strength: int, spec: Spec) -> tuple[int
                     pair.initiator.memory.invert(transfer.source)
             except Missed:
                 break
-            done, (seen,) = pair.target.recv_cq.wait_and_read(1, rig.moment, [transfer.sink])
+            done, (seen,) = pair.target.recv_cq.wait_and_read(1, rig.short_timeout, [transfer.sink])
             if not done and kind is Drained:
-                raise Unsupported("The send queue did not resume.")
+                raise Unsupported("The send queue did not resume.", "sqd")
             overlaps += 1
             fired += seen.data[pair.header :] == inverted(transfer.message)
     return overlaps, fired

@@ -1,0 +1,179 @@
+"""What is found out once per testbed, on a connection of its own."""
+
+from __future__ import annotations
+
+import errno
+import statistics
+import sys
+import time
+from typing import Any, Literal, NamedTuple
+
+from conformance.calls.data import (
+    ATOMICS,
+    GRH_BYTES,
+    IMMEDIATES,
+    OPS_OF,
+    Op,
+    Receive,
+    Request,
+    Spec,
+    Status,
+)
+from conformance.harness.endpoint import Endpoint, initialise, link
+from conformance.harness.scope import Scope
+from conformance.outcome import Inconclusive, SetupError, Unsupported, Violation
+
+ByteOrder = Literal["little", "big"]
+_SHORTEST_LATENCY = 0.0005
+_UNREACHABLE = (errno.ETIMEDOUT, errno.ENETUNREACH, errno.EHOSTUNREACH)
+_FEATURES = {Op.READ: "rdma-read", Op.WRITE: "rdma-write"}
+
+
+class AtomicOrder(NamedTuple):
+    word: ByteOrder
+    reply: ByteOrder
+
+
+def require(rig: Scope, op: Op, spec: Spec) -> None:
+    """Raises Unsupported unless the device claims the opcode, or a probe finds that it works."""
+    if op not in OPS_OF[spec.qp]:
+        raise ValueError(f"{op.name} does not exist on {spec.qp.upper()}")
+    for side in (rig.here, rig.there) if op in ATOMICS else ():
+        if not side.description.limits.atomic_cap:
+            reason = f"The {side.role}'s device does not claim atomics (atomic_cap is NONE)."
+            raise Unsupported(reason, "atomics")
+    if rig.is_ib or op is Op.SEND or op in ATOMICS or (rig.is_iwarp and op not in IMMEDIATES):
+        return
+    feature = _FEATURES.get(op, "immediates")
+    if rig.is_iwarp and spec.api == "wr":
+        raise Unsupported("Immediates are not asked of ibv_wr_* on iWARP.", feature)
+    if not rig.once(("works", op, spec.qp), lambda probe: _works(probe, op, spec.qp)):
+        reason = f"The device refuses {op.name}, which its transport does not require."
+        raise Unsupported(reason, feature)
+
+
+def atomic_order(rig: Scope) -> AtomicOrder:
+    require(rig, Op.ADD, Spec())
+    return rig.once("atomic order", _atomic_order)
+
+
+def latency(rig: Scope) -> float:
+    """The seconds from posting a message to having its completion and its event."""
+    return rig.once("latency", _latency)
+
+
+def some_arrive(rig: Scope, qp: str) -> bool:
+    """Whether any message at all arrives on an unreliable transport."""
+
+    def find(probe: Scope) -> bool:
+        initiator, target = _connect(probe, qp=qp)
+        for _ in range(12):
+            _send(initiator, target)
+        return bool(target.recv_cq.wait(1, probe.short_timeout))
+
+    return rig.once(("some arrive", qp), find)
+
+
+def pauses_between_retries(rig: Scope) -> bool:
+    """A device that ignores the RNR timer must not retry without limit: that can stop its host."""
+    return rig.once("pauses between retries", _pauses_between_retries)
+
+
+def require_waiting_for_a_receive(rig: Scope) -> None:
+    """For cases in which a message waits, without limit, until a receive is posted."""
+    if not rig.is_ib:
+        raise Unsupported("Only RC on InfiniBand and RoCE waits for a receive.")
+    if not pauses_between_retries(rig):
+        raise Inconclusive(
+            "The device does not pause between RNR retries, so retrying without limit could stop "
+            "this host: see recv.rnr-retry."
+        )
+
+
+def may_be_the_fabric(error: Violation) -> bool:
+    unreachable = error.evidence.get("errno") in _UNREACHABLE
+    return unreachable or f"was {Status.RETRY_EXC_ERR.name}" in str(error)
+
+
+def require_a_working_path(rig: Scope) -> None:
+    """If the plainest message gets no answer either, the device is not the one to blame."""
+    if not rig.once("path works", _path_works):
+        raise SetupError(
+            f"No message gets from {rig.here.port.device} to the target's {rig.there.port.device}, "
+            "so nothing was judged. Check the link, and that gid, pkey and mtu in --config suit "
+            "both ends."
+        )
+
+
+def _connect(rig: Scope, rnr_retry: int = 6, **caps: Any) -> tuple[Endpoint, Endpoint]:
+    spec = Spec(rnr_retry=rnr_retry, **caps)
+    initiator, target = rig.open("initiator", rig.here, spec), rig.open("target", rig.there, spec)
+    initialise(initiator, target)
+    link(initiator, target)
+    return initiator, target
+
+
+def _send(initiator: Endpoint, target: Endpoint, size: int = 100) -> None:
+    target.rq.post(Receive(1, (target.memory.buffer(GRH_BYTES + size),)))
+    initiator.sq.post(Request(Op.SEND, 2, (initiator.memory.buffer(size),)))
+
+
+def _pauses_between_retries(rig: Scope) -> bool:
+    initiator, _ = _connect(rig, rnr_retry=3, rnr_timer=26)  # 82 ms each
+    request, start = Request(Op.SEND, 1, (initiator.memory.buffer(100),)), time.monotonic()
+    initiator.sq.post(request)
+    return not initiator.send_cq.wait(1, 0.15) or time.monotonic() - start > 0.15
+
+
+def _path_works(rig: Scope) -> bool:
+    try:
+        initiator, target = _connect(rig, qp=rig.plain_qp)
+        _send(initiator, target, min(initiator.info.address.mtu, target.info.address.mtu))
+        seen = initiator.send_cq.wait(1, rig.timeout)
+    except Violation as violation:
+        return not may_be_the_fabric(violation)
+    return all(each.status != Status.RETRY_EXC_ERR for each in seen)
+
+
+def _works(rig: Scope, op: Op, qp: str) -> bool:
+    initiator, target = _connect(rig, qp=qp)
+    here, there = initiator.memory.buffer(8), target.memory.buffer(GRH_BYTES + 8)
+    target.rq.post(Receive(1, (there,)))
+    if initiator.sq.try_post(Request(op, 2, (here,), there)).code:
+        return False
+    return [seen.status for seen in initiator.send_cq.wait(1, rig.timeout)] == [0]
+
+
+def _atomic_order(rig: Scope) -> AtomicOrder:
+    """Whatever is neither order counts as the host's, and then fails the arithmetic cases."""
+    initiator, target = _connect(rig)
+    before = bytes(range(1, 9))
+    word, reply = target.memory.buffer(before), initiator.memory.buffer(8)
+    initiator.sq.post(Request(Op.ADD, 1, (reply,), word, operand=0x10))
+    if [seen.status for seen in initiator.send_cq.wait(1, rig.timeout)] == [0]:
+        _send(initiator, target, 8)  # which makes the word visible
+        target.recv_cq.wait(1, rig.timeout)
+    other: ByteOrder = "big" if sys.byteorder == "little" else "little"
+    added = (int.from_bytes(before, other) + 0x10).to_bytes(8, other)
+    word_order = other if target.memory.read([word]).data == added else sys.byteorder
+    old = int.from_bytes(before, word_order)
+    is_other = initiator.memory.read([reply]).data == old.to_bytes(8, other)
+    return AtomicOrder(word_order, other if is_other else sys.byteorder)
+
+
+def _latency(rig: Scope) -> float:
+    samples = [_SHORTEST_LATENCY]
+    try:
+        initiator, target = _connect(rig, qp=rig.plain_qp, events=True)
+        for _ in range(6):
+            target.recv_cq.arm()
+            start = time.monotonic()
+            _send(initiator, target)
+            if not target.channel.fetch(rig.short_timeout) or not all(
+                cq.wait(1, rig.short_timeout) for cq in (initiator.send_cq, target.recv_cq)
+            ):
+                break
+            samples.append(time.monotonic() - start)
+    except (Violation, Unsupported):
+        pass  # other cases judge this; here a broken device only means a rough figure
+    return max(_SHORTEST_LATENCY, statistics.median_high(samples))
