@@ -90,9 +90,8 @@ def take_notes(folder: Path, process_group: int = 0) -> list[str]:
     except OSError:
         answer = b""
     if not answer:
-        raise AdapterLost(
-            f"The model's adapter died or hangs, so nothing was judged. {_complaints(folder)}".strip()
-        )
+        message = f"The model's adapter died or hangs, so nothing was judged. {_complaints(folder)}"
+        raise AdapterLost(message.rstrip())
     return answer.decode(errors="replace").splitlines()[1:]
 
 

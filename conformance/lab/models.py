@@ -75,11 +75,10 @@ def _port(model: Model) -> dict[str, object]:
         gids = [(address, kind) for address in addresses for kind in kinds]
     else:
         gids = [(f"fe80::{_GUID}", kinds[0])]
-    for index, (address, kind) in enumerate([*gids, (_NO_GID, "")]):
+    for index, (address, kind) in enumerate([*gids, (_NO_GID, kinds[0])]):
         files[f"gids/{index}"] = ipaddress.IPv6Address(address).packed.hex(":", 2)
-        if kind:
-            files[f"gid_attrs/types/{index}"] = kind
-        if kind and model.roce:
+        files[f"gid_attrs/types/{index}"] = kind
+        if model.roce and address != _NO_GID:
             files[f"gid_attrs/ndevs/{index}"] = "lo"
     for index, pkey in enumerate((0xFFFF,) if model.roce else (0xFFFF, 0x8001, 0x0002, 0)):
         files[f"pkeys/{index}"] = f"{pkey:#06x}"
