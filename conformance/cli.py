@@ -89,6 +89,8 @@ def _add_result_arguments(commands: dict[str, argparse.ArgumentParser]) -> None:
         add("results", nargs="+", type=path, metavar="DIR", help=results)
     report("--out", type=path, metavar="DIR", help="write here (default: beside the results)")
     report("--since", type=path, metavar="OLD", help="also show what changed since this run")
+    for add in (report, diff):
+        add_flags(add, [f for f in FLAGS if f.name in ("expect", "no-builtin-deviations")])
     draft("--out", type=path, metavar="FILE", help="a new file (default: standard output)")
     diff("old", type=path, metavar="OLD", help=results)
     diff("new", type=path, metavar="NEW", help="the same, of the later run")

@@ -9,7 +9,7 @@ from conformance.config.providers import load_providers, provider_for
 from conformance.config.site import Site, load_site
 from conformance.outcome import SetupError
 from conformance.plugin.probe import Probe
-from conformance.render.progress import say
+from conformance.render.progress import emit
 from conformance.render.text import columns, printable
 from conformance.results.status import NO_VERDICT
 from conformance.rules import catalogue
@@ -33,5 +33,5 @@ def main(arguments: argparse.Namespace) -> int:
             provider = provider_for(port.driver, providers).name
             details = [port.transport, port.link_layer, port.state, port.netdev or "-"]
             rows.append([printable(cell) for cell in (name, provider, *details, usable)])
-    say("\n".join([*columns(rows), *map(printable, problems)]))
+    emit("\n".join([*columns(rows), *map(printable, problems)]))
     return 0 if len(problems) < len(ports) else NO_VERDICT

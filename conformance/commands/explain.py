@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from conformance.config.providers import load_providers
 from conformance.plugin.inventory import Case, all_cases
 from conformance.plugin.selection import find_rules
-from conformance.render.progress import say
-from conformance.results.expectations import Deviation
+from conformance.render.progress import emit
+from conformance.results.entries import Deviation
 from conformance.results.patterns import matches
+from conformance.results.versions import dotted
 from conformance.results.wording import count
 from conformance.rules import QUESTIONS, Rule, catalogue
 
@@ -27,7 +28,7 @@ def main(arguments: argparse.Namespace) -> int:
         "\n".join(_explain(rule, [case for case in cases if case.rule == rule.id], deviations))
         for rule in rules
     ]
-    say("\n\n".join(pages))
+    emit("\n\n".join(pages))
     return 0
 
 
@@ -70,8 +71,16 @@ def _explain(rule: Rule, cases: Sequence[Case], deviations: Sequence[Deviation])
         yield "\nKnown deviations:"
     for entry in known:
         conditions = [f"{fact} {versions}" for fact, versions in entry.versions.items()]
+        conditions += [
+            f"{fact} fixed in {', '.join(map(dotted, fixes))}"
+            for fact, fixes in entry.fixed_in.items()
+        ]
         conditions += [f"{key}={'|'.join(values)}" for key, values in entry.params.items()]
-        conditions += [*entry.traffic, *(["intermittent"] if entry.intermittent else [])]
+        conditions += [
+            *entry.traffic,
+            *entry.link_layers,
+            *(["intermittent"] if entry.intermittent else []),
+        ]
         yield f"  {'; '.join([*entry.providers, *conditions])} ({entry.source})"
         yield _wrap(entry.cause, 4)
         if entry.link:

@@ -7,7 +7,6 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from conformance.commands.report import render_run
 from conformance.commands.run import check_pytest_arguments, set_pytest_environment
 from conformance.config.errors import UsageError
 from conformance.config.flags import FLAGS
@@ -18,6 +17,7 @@ from conformance.lab.guests import DEFAULT_GUEST, GUESTS
 from conformance.lab.recovery import REBOOTS
 from conformance.plugin.plain import remote_specs
 from conformance.plugin.plan import read_request
+from conformance.render.folders import render_run
 from conformance.results.folder import JOURNAL, link_latest, output_folder
 
 SET_BY_THE_LAB = {

@@ -7,7 +7,7 @@ from collections import Counter
 
 from conformance.config.options import parse_options
 from conformance.plugin.selection import named_rules, select_cases
-from conformance.render.progress import say
+from conformance.render.progress import emit
 from conformance.render.text import columns
 from conformance.results.wording import count
 from conformance.rules import AREAS, catalogue
@@ -17,7 +17,7 @@ def main(arguments: argparse.Namespace) -> int:
     options = parse_options(vars(arguments))
     cases = select_cases(options)
     if arguments.cases:
-        say("".join(f"{case.id}\n" for case in cases), end="")
+        emit("".join(f"{case.id}\n" for case in cases), end="")
         return 0
     counts = Counter(case.rule for case in cases)
     wanted = named_rules(options) | set(counts)
@@ -26,8 +26,8 @@ def main(arguments: argparse.Namespace) -> int:
     for area in AREAS:
         in_area = [f"  {line}" for rule, line in zip(rules, lines) if rule.area == area]
         if in_area:
-            say("\n".join([area, *in_area]))
-    say(
+            emit("\n".join([area, *in_area]))
+    emit(
         f"{count(len(rules), 'rule')}, {count(len(cases), 'case')} in the {options.profile} profile"
     )
     return 0

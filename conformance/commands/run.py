@@ -59,6 +59,8 @@ def main(arguments: argparse.Namespace) -> int:
         run.finish_all()
         for target in waiting:
             say(run.summary(target))
+        for summary in run.summaries_of_untested():
+            say(summary)
         status, explanation = run.status()
         say(printable(explanation))
     return status
@@ -106,7 +108,7 @@ def set_pytest_environment(with_xdist: bool) -> None:
 
 def _test(run: Run, target: Target, extra: Sequence[str]) -> None:
     options, cases, journal = run.plan.options, run.plan.cases, run.journals[target.label]
-    if journal.earlier.complete and (journal.folder / PAGE).exists():
+    if journal.was_finished and (journal.folder / PAGE).exists():
         run.finish(target)
         return
     if options.duration:

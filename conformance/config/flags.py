@@ -48,6 +48,7 @@ FLAGS = (
     Flag("timeout-scale", "FACTOR", "multiply the time limit of each case"),
     Flag("disruptive", None, "also run cases that might wedge a device or flood a fabric"),
     Flag("expect", "FILE", "the site's own known deviations", repeats=True),
+    Flag("no-builtin-deviations", None, "ignore the known deviations in the provider files"),
     _list("require", "AREA|RULE", "exit 3 unless this was judged on every device"),
     Flag("strict", None, "exit 1 on known failures too"),
     Flag("out", "DIR", "where the results go (default: a new dated folder in reports/)"),

@@ -43,6 +43,7 @@ class Options:
     timeout_scale: float = 1.0
     disruptive: bool = False
     expect: tuple[Path, ...] = ()
+    no_builtin_deviations: bool = False
     require: tuple[str, ...] = ()
     strict: bool = False
     out: Path | None = None

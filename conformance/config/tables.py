@@ -6,10 +6,12 @@ import codecs
 import re
 import sys
 from collections.abc import Collection
+from datetime import date
 from pathlib import Path
 from typing import Any, NoReturn
 
 from conformance.config.errors import UsageError, suggest
+from conformance.config.limits import excess_in_toml
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -18,6 +20,7 @@ else:
 
 FORMAT = 1
 LARGEST_FILE = 4 << 20
+_A_DAY = "a day, written as year-month-day"
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -35,9 +38,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         line = raw.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
     text = re.sub(r"\r\n?", "\n", text)
+    if excess := excess_in_toml(text):
+        raise UsageError(f"{path} {excess}. Is it the right file?")
     try:
         return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}. {_cure(text, error)}") from None
 
 
@@ -131,6 +136,16 @@ class Table:
         if not low <= value <= high:
             self._wrong(key, f"a number from {low:g} to {high:g}")
         return float(value)
+
+    def day(self, key: str) -> date:
+        """A TOML date, with or without quotes. Other orders of day and month are ambiguous."""
+        found = re.match(
+            r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})(?![0-9])", str(self.values[key]).strip()
+        )
+        try:
+            return date(*map(int, found.groups())) if found else self._wrong(key, _A_DAY)
+        except ValueError:
+            self._wrong(key, _A_DAY)
 
     def flag(self, key: str) -> bool:
         word = str(self.values.get(key, False)).strip().lower()

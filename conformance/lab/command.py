@@ -19,6 +19,7 @@ from conformance.lab.job import PEER, SHARE, Job
 from conformance.lab.machine import GuestDied, GuestLost, Interrupted, run_job
 from conformance.lab.qemu import find_qemu, use_kvm
 from conformance.outcome import SetupError
+from conformance.render import progress
 from conformance.render.summary import summarize
 from conformance.results.folder import RESULTS
 from conformance.results.wording import count
@@ -134,7 +135,7 @@ def _run_in(job: Job, folder: Path, resume: bool, reboots: int) -> int:
         raise
     finally:
         for device, results in recovery.conclude(folder).items():
-            print(summarize(device.name, results, [str(device / RESULTS)]), flush=True)
+            progress.say(summarize(device.name, results, [str(device / RESULTS)]))
 
 
 def _boot_until_done(job: Job, kinds: Sequence[str], out: Path, resume: bool, reboots: int) -> int:
@@ -146,13 +147,17 @@ def _boot_until_done(job: Job, kinds: Sequence[str], out: Path, resume: bool, re
         arguments = ["--resume", *job.command] if resume or boot else job.command
         command = run_command(replace(job, command=arguments), kinds)
         left = max(1.0, round(deadline - time.monotonic()))
+        from_outside, spoilt = False, {}
         try:
             status = run_job(replace(job, command=command, timeout=left))
             cause = f"the runner died with status {status}" if status > _NO_VERDICT else None
         except GuestDied as death:
             status, cause = _NO_VERDICT, death.cause
-        if cause:
-            unexplained |= not recovery.note_loss(out, cause) and "QEMU" not in cause
+            from_outside = death.from_outside
+        if cause and from_outside:
+            spoilt = recovery.note_fault(out, cause)
+        elif cause:
+            unexplained |= not recovery.note_loss(out, cause)
         elif status != _USAGE and recovery.wedged(out):
             cause = "a device stopped working"
         elif unexplained and not status:
@@ -165,6 +170,7 @@ def _boot_until_done(job: Job, kinds: Sequence[str], out: Path, resume: bool, re
         say(f"{job.guest}: {cause}" + (f". See the console in {kept}" if kept else ""))
         if boot >= reboots or fruitless >= _FRUITLESS_BOOTS:
             break
+        recovery.keep_errors(spoilt)
         say(f"rebooting {job.guest} to resume ({boot + 1} of at most {reboots})")
     why = "no case got further" if boot < reboots else "that is all that --reboots allows"
     say(f"giving up on {job.guest} after {count(boot + 1, 'boot')}: {why}. --resume carries on")

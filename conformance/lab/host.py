@@ -14,13 +14,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from conformance.outcome import SetupError
+from conformance.render import progress
 
 _PR_SET_PDEATHSIG = 1
 _SECONDS_TO_END = 30
 
 
 def say(message: str) -> None:
-    print(f"lab: {message}", file=sys.stderr, flush=True)
+    progress.say(f"lab: {message}", sys.stderr)
 
 
 def require_tool(name: str, package: str) -> str:

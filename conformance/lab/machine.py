@@ -25,6 +25,7 @@ from conformance.lab.job import PEER, Job, job_script
 from conformance.lab.placement import separate_cpus
 from conformance.lab.project import pack, this_project
 from conformance.outcome import SetupError
+from conformance.render import progress
 
 Sink = Callable[[str], object]
 
@@ -47,6 +48,11 @@ class GuestDied(GuestLost):
     def __init__(self, message: str, cause: str) -> None:
         super().__init__(message)
         self.cause = cause
+
+    @property
+    def from_outside(self) -> bool:
+        """QEMU itself ended, which nothing in the guest can be blamed for."""
+        return re.match(r"the \w+'s QEMU ", self.cause) is not None
 
 
 class Interrupted(KeyboardInterrupt):
@@ -85,7 +91,9 @@ def run_job(job: Job, stdout: Sink | None = None, stderr: Sink | None = None) ->
         # Without new caches, or room for them, the next boot is only slower.
         with suppress(OSError):
             replace_file(exchange / "kept.new", image.folder / "kept.tar")
-        return int((exchange / "status").read_text())
+        if not (written := _text(exchange / "status")):
+            raise GuestLost(f"{job.guest}: the guest left no exit status. Is {work.parent} full?")
+        return int(written)
 
 
 def _fill_exchange(exchange: Path, job: Job, image: Image) -> None:
@@ -240,8 +248,8 @@ def _text(path: Path) -> str:
 
 
 def _print_to_stdout(text: str) -> None:
-    print(text, end="", flush=True)
+    progress.say(text, end="")
 
 
 def _print_to_stderr(text: str) -> None:
-    print(text, end="", file=sys.stderr, flush=True)
+    progress.say(text, sys.stderr, end="")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from conformance.results.folder import JOURNAL, RESULTS
-from conformance.results.history import History, read_history
+from conformance.results.history import History, read_history, unfinished_case
 from conformance.results.journal import note, recover, write_results
 from conformance.results.kernel_log import excerpt, report_in, sentence, untimed
 from conformance.results.model import DeviceResults
@@ -49,6 +50,28 @@ def note_loss(out: Path, cause: str) -> bool:
     for folder in folders:
         note(folder, "died", cause=cause, kernel_log=log)
     return bool(folders)
+
+
+def note_fault(out: Path, cause: str) -> dict[Path, list[str]]:
+    """Give the open cases the lab's own error. Returns them, by their ports' folders."""
+    spoilt = {}
+    for folder, history in histories(out).items():
+        # A suspect of an earlier death stays one.
+        spoilt[folder] = [each for each in history.open if each not in history.suspects]
+        for case_id in spoilt[folder]:
+            result = unfinished_case(case_id, "error", f"The lab failed during this case: {cause}.")
+            result.round = history.round_of(case_id)
+            note(folder, "result", case=result.to_json())
+        if history.open:
+            note(folder, "stopped", reason=f"The lab failed: {cause}.")
+    return spoilt
+
+
+def keep_errors(spoilt: Mapping[Path, list[str]]) -> None:
+    """The lab's own reboot leaves them for the user to see. The user's --resume runs them again."""
+    for folder, case_ids in spoilt.items():
+        if case_ids:
+            note(folder, "retried", ids=case_ids)
 
 
 def note_stop(out: Path, reason: str) -> None:

@@ -7,6 +7,7 @@ import pickle
 import tempfile
 import threading
 from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,16 @@ from conformance.plugin.collect import Collector
 from conformance.plugin.execute import QUESTIONS, Executor
 from conformance.plugin.keys import CONTROLLER, WORKER_INPUT
 from conformance.plugin.page import Page
-from conformance.plugin.plan import Plan
+from conformance.plugin.plan import Plan, Target
 from conformance.plugin.reports import publish, result_of
 from conformance.plugin.run import INTERRUPTED, Run
 from conformance.plugin.suspects import Suspects, unexplained
 from conformance.render.progress import Progress
 from conformance.render.text import verdict_label
+from conformance.results.history import unfinished_case
 from conformance.results.journal import Journal
 from conformance.results.model import CaseResult
-from conformance.results.status import WRONG_USAGE
+from conformance.results.status import WRONG_USAGE, run_problems
 
 LETTERS = {"pass": ".", "observed": "o", "unsupported": "s", "inconclusive": "?", "error": "E"}
 
@@ -42,6 +44,7 @@ class Controller:
         self._events = threading.Lock()  # workers' events arrive in execnet's threads
         self._over = False
         self._live: set[tuple[str, str]] = set()  # the results that pytest has heard of
+        self._running: dict[object, tuple[str, str, int]] = {}  # by worker: port, case, round
         self._suspects = Suspects()
         for target in plan.targets:
             for case_id in target.suspects:
@@ -66,6 +69,10 @@ class Controller:
         def hear(data: bytes) -> None:
             event = pickle.loads(data)
             answer = self._receive(*event)
+            if event[0] == "start" and answer:
+                self._running[node] = (event[1], *event[2][:2])
+            elif event[0] == "result":
+                self._running.pop(node, None)
             if event[0] in QUESTIONS:
                 with contextlib.suppress(OSError):
                     channel.send(pickle.dumps(answer))
@@ -73,6 +80,23 @@ class Controller:
         channel.setcallback(hear)
         self._channels.append(channel)
         node.workerinput[WORKER_INPUT] = (pickle.dumps(self._plan), channel, self._lock_folder)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        """xdist starts another worker, which knows neither this one's case nor its soak."""
+        if error is None or error == "keyboard-interrupt":
+            return
+        soak = self._plan.options.profile == "soak"
+        if running := self._running.pop(node, None):
+            label, case_id, number = running
+            result = unfinished_case(case_id, "crash", "The worker died during this case.")
+            result.round = number if soak else None
+            self._receive("lost", label, self._run.blame(self._target(label), result))
+        for label in self._journals if soak else ():
+            self._receive("stop", label, "A worker died. --resume runs the rounds that are left.")
+
+    def _target(self, label: str) -> Target:
+        return next(each for each in self._plan.targets if each.label == label)
 
     def _receive(self, event: str, label: str, data: Any) -> Any:
         journal = self._journals[label]
@@ -91,9 +115,9 @@ class Controller:
                 case_id, number, alone = data
                 journal.start(case_id, number, alone and bool(self._channels))
             return not journal.stopped
-        if event == "result":
+        if event in ("result", "lost"):
             journal.add(data)
-            if self._plan.reports_live:
+            if self._plan.reports_live and event == "result":
                 self._live.add((label, data.id))
             if self._channels:  # with workers, the next start may be a long time coming
                 journal.flush()
@@ -106,6 +130,8 @@ class Controller:
             journal.flush(sync=True)
         elif event in ("stop", "wedged"):
             journal.stop(data, wedged=event == "wedged")
+        elif event == "outage":
+            self._spare(label, journal, data)
         elif event == "remark":
             self._run.remark(label, data)
         elif event == "suspected":
@@ -115,6 +141,21 @@ class Controller:
         elif event == "survived":
             return self._blame_last_suspect(label, journal, data)
         return None
+
+    def _spare(self, label: str, journal: Journal, case_ids: list[str]) -> None:
+        """What these cases saw was the outage, and no fault of the device."""
+        for result in filter(None, map(journal.withdraw, case_ids)):
+            problems = [
+                *result.evidence.get("other_problems", ()),
+                f"{result.verdict}: {result.message}",
+            ]
+            evidence = {**result.evidence, "other_problems": problems}
+            message = "The port's link went down. When it is back, --resume runs this case again."
+            journal.add(
+                replace(result, verdict="error", message=message, evidence=evidence, known=None)
+            )
+            self._live.discard((label, result.id))
+        journal.flush(sync=True)
 
     def _narrow(self, journal: Journal, collected: set[str]) -> None:
         """pytest's own arguments, such as -k, may select fewer cases than the plan."""
@@ -141,8 +182,7 @@ class Controller:
         blamed.message = f"{blamed.message} {unexplained(suspects)}"
         blamed.evidence["suspects"] = suspects
         blamed.evidence["alone"] = ": ".join(filter(None, (result.verdict, result.message)))
-        target = next(each for each in self._plan.targets if each.label == label)
-        return self._run.blame(target, blamed)
+        return self._run.blame(self._target(label), blamed)
 
     def _tell_workers(self, halted: str | None) -> None:
         for channel in self._channels:
@@ -203,7 +243,15 @@ class Conclusion:
     def __init__(self, run: Run) -> None:
         self._run = run
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        strict = self._run.plan.options.strict
+        for results in self._run.results:  # or pytest's own reports would be green
+            for problem in run_problems(results, strict):
+                nodeid = f"{results.label}::{problem.id}"
+                publish(
+                    session.config, nodeid, (nodeid, None, nodeid), results.label, problem, strict
+                )
         wrong_usage = session.exitstatus == pytest.ExitCode.USAGE_ERROR
         session.exitstatus = WRONG_USAGE if wrong_usage else self._run.status()[0]
 
@@ -211,4 +259,6 @@ class Conclusion:
         terminalreporter.section("rdma-conformance")
         for target in self._run.plan.targets:
             terminalreporter.write_line(self._run.summary(target))
+        for summary in self._run.summaries_of_untested():
+            terminalreporter.write_line(summary)
         terminalreporter.write_line(self._run.status()[1])

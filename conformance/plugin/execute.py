@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -17,13 +17,14 @@ from conformance.plugin.child import Child, ChildLost
 from conformance.plugin.collect import JOB, Job
 from conformance.plugin.kernel import Heard, KernelLog
 from conformance.plugin.plan import Plan
+from conformance.plugin.probe import link_is_down
 from conformance.plugin.processes import CoreLock
 from conformance.plugin.reports import publish
 from conformance.plugin.serving import CheckDevice, Reply, RunCase, Server
 from conformance.plugin.suspects import unexplained
 from conformance.results.expectations import explanation
 from conformance.results.kernel_log import sentence
-from conformance.results.model import FAILURES, CaseResult
+from conformance.results.model import FAILURES, IN_TEARDOWN, CaseResult
 from conformance.rules import catalogue
 
 DEFAULT_LIMIT_SECONDS = 60.0
@@ -51,6 +52,8 @@ class Executor:
         self._child_serves = ""
         self._peer_losses: Counter[str] = Counter()
         self._streaks: Counter[str] = Counter()
+        # By port: the cases since the last sign of life, whose verdicts an outage would explain.
+        self._unproven: defaultdict[str, list[str]] = defaultdict(list)
         self._kernel = KernelLog()
         self._items: list[pytest.Item] = []
         self._numbers: dict[pytest.Item, int] = {}
@@ -157,6 +160,10 @@ class Executor:
         if job.target.suspects.get(job.case.id) == number:
             result = self._sink("survived", job.target.label, result) or result
         self._sink("result", job.target.label, result)
+        if result.verdict in ("pass", "observed"):
+            self._unproven[job.target.label].clear()
+        elif result.verdict != "crash" and not reported:
+            self._unproven[job.target.label].append(result.id)
         if self._raises_doubt(job, result) or reported:
             self._check_device(item)
         return result
@@ -175,6 +182,7 @@ class Executor:
             if self._lock:
                 self._kernel.take()  # the cases that ran while this one waited answer for it
             if not self._sink("start", label, (job.case.id, request.round, alone)):
+                self.halted.add(label)
                 return None, Heard()
             result = self._supervise(child, job, request, limit)
             heard = self._kernel.take()
@@ -223,6 +231,7 @@ class Executor:
         limit = max(SHORTEST_CHECK_SECONDS, _usual_limit(job) * self._plan.options.timeout_scale)
         for alone in (False, True):
             if label in self.halted:
+                self._excuse_outage(job)
                 return
             child = self._child_for(item)
             with self._cores(alone):
@@ -232,13 +241,24 @@ class Executor:
                 except ChildLost as lost:
                     trouble = f"The process that tried a new connection {lost}."
             if not trouble:
+                self._unproven[label].clear()
                 self._hear_between_cases(label)
                 return
             child.kill()
         self._hear_between_cases(label)
         self.halted.add(label)
-        reason = f"The device stopped working after {job.case.id}. {trouble}"
-        self._sink("wedged", label, f"{reason} Reset it, and carry on with --resume.")
+        if self._excuse_outage(job):
+            reason = f"The port's link went down at {job.case.id}. Bring it back"
+        else:
+            reason = f"The device stopped working after {job.case.id}. {trouble} Reset it"
+        self._sink("wedged", label, f"{reason}, and carry on with --resume.")
+
+    def _excuse_outage(self, job: Job) -> bool:
+        down = link_is_down(job.target.port)
+        if down:
+            unproven = self._unproven.pop(job.target.label, [])
+            self._sink("outage", job.target.label, list(dict.fromkeys(unproven)))
+        return down
 
     def _hear_between_cases(self, label: str) -> None:
         heard = self._kernel.take()
@@ -319,7 +339,7 @@ def _lost(job: Job, lost: ChildLost, before_teardown: Reply | None) -> CaseResul
     subject = "case" if lost.verdict == "hang" else "process"
     if before_teardown and before_teardown.result.verdict == "fail":
         result = before_teardown.result
-        result.message = f"{result.message} Then, in teardown, the {subject} {lost}."
+        result.message = f"{result.message} {IN_TEARDOWN} the {subject} {lost}."
     else:
         result = job.case.result(lost.verdict, f"The {subject} {lost}.")
         if before_teardown:

@@ -16,7 +16,6 @@ from typing import Any
 import execnet
 
 from conformance import __version__
-from conformance.commands.report import render_run
 from conformance.config.errors import UsageError
 from conformance.config.flags import FLAGS
 from conformance.config.options import Options
@@ -25,6 +24,7 @@ from conformance.lab.command import gravest
 from conformance.plugin.agent import FILES
 from conformance.plugin.plan import read_request
 from conformance.plugin.processes import Interrupts
+from conformance.render.folders import render_run
 from conformance.render.progress import complain, say
 from conformance.render.text import printable
 from conformance.results.folder import (

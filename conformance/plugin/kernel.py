@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
-from conformance.results.kernel_log import excerpt, is_lockup, report_in
+from conformance.results.kernel_log import bus_of, excerpt, is_anothers_fault, is_lockup, report_in
 
 DEVICE = "/dev/kmsg"
+_RDMA_DEVICES = "/sys/class/infiniband"
 _WARN_ONCE_SWITCH = "/sys/kernel/debug/clear_warn_once"
 _FROM_THE_KERNEL = range(8)  # priorities of facility 0; a process may write to the log too
 
@@ -30,7 +33,9 @@ def why_unreadable() -> str | None:
     return None
 
 
-def interpret(records: list[bytes], ignore_lockups: bool = False) -> Heard:
+def interpret(
+    records: list[bytes], ignore_lockups: bool = False, buses: Collection[str] = ()
+) -> Heard:
     """Each record is `priority,number,microseconds,flags;text`, and then lines of details."""
     lines, report, place = [], None, 0
     for record in records:
@@ -39,7 +44,8 @@ def interpret(records: list[bytes], ignore_lockups: bool = False) -> Heard:
         if priority not in _FROM_THE_KERNEL:
             continue
         lines.append(f"[{microseconds / 1e6:.6f}] {text}")
-        if report is None and not (ignore_lockups and is_lockup(text)):
+        ignored = (ignore_lockups and is_lockup(text)) or is_anothers_fault(text, buses)
+        if report is None and not ignored:
             report, place = report_in(text), number
     return Heard(excerpt(lines), report, place if report else 0)
 
@@ -50,6 +56,8 @@ class KernelLog:
     def __init__(self) -> None:
         # A process that could not be killed sets off the watchdog again and again.
         self.ignore_lockups = False
+        adapters = (link.resolve().name for link in Path(_RDMA_DEVICES).glob("*/device"))
+        self._buses = set(filter(None, map(bus_of, adapters)))
         try:
             self._file: int | None = os.open(DEVICE, os.O_RDONLY | os.O_NONBLOCK)
             os.lseek(self._file, 0, os.SEEK_END)
@@ -72,7 +80,7 @@ class KernelLog:
             if not record:
                 break
             records.append(record)
-        return interpret(records, self.ignore_lockups) if records else Heard()
+        return interpret(records, self.ignore_lockups, self._buses) if records else Heard()
 
     def allow_repeats(self) -> None:
         """Lets the reports that come only once a boot come again, given the right to."""

@@ -104,7 +104,7 @@ class Page:
             values = {
                 "result": GROUPS[result.verdict],
                 "verdict": verdict_label(result),
-                "device": self._titles[report.rdma_device],
+                "device": self._titles.get(report.rdma_device, report.rdma_device),
                 "rule": result.rule,
                 "testId": result.id,
                 "finding": " \N{EM DASH} ".join(filter(None, finding)),

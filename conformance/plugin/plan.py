@@ -14,16 +14,17 @@ from conformance.config.errors import UsageError, suggest
 from conformance.config.flags import PROGRAM_VARIABLE
 from conformance.config.options import Options
 from conformance.config.ports import PortName, port_label
-from conformance.config.providers import Provider, load_expectations, load_providers, provider_for
+from conformance.config.providers import Provider, load_providers, provider_for
 from conformance.config.site import Site, load_site, overlay
 from conformance.outcome import SetupError
 from conformance.plugin.inventory import Case
 from conformance.plugin.kernel import why_unreadable
 from conformance.plugin.probe import Probe
 from conformance.plugin.resume import resumed
-from conformance.plugin.selection import check_reach, requirements, select_cases
+from conformance.plugin.selection import load_entries, requirements, select_cases
 from conformance.render.models import device_title
-from conformance.results.expectations import Deviation
+from conformance.results.entries import Deviation
+from conformance.results.expectations import Expectations
 from conformance.rules import catalogue
 from conformance.setting import Fabric, Peer, Port, Setting
 
@@ -39,7 +40,7 @@ class Request:
     required: tuple[str, ...]
     site: Site
     providers: Sequence[Provider]
-    expectations: Sequence[Deviation]
+    expectations: Expectations
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,15 @@ class Target:
     def title(self) -> str:
         """The label as people are shown it."""
         return device_title(self.label, self.facts)
+
+
+@dataclass(frozen=True)
+class Untested:
+    """A port that was to be tested, and is unusable."""
+
+    port: Port
+    provider: str
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -135,10 +145,7 @@ def read_request(options: Options) -> Request:
     required = requirements(options, cases)
     site = load_site(options.config) if options.config else Site()
     providers = load_providers(catalogue())
-    expectations = [
-        entry for path in options.expect for entry in load_expectations(path, catalogue())
-    ]
-    check_reach(expectations)
+    expectations = load_entries(options, providers)
     if options.seed is None:
         options = replace(options, seed=int.from_bytes(os.urandom(4), "big"))
     return Request(options, cases, required, site, providers, expectations)
@@ -146,11 +153,11 @@ def read_request(options: Options) -> Request:
 
 def find_targets(
     request: Request, only: Sequence[str] | None, note: Callable[[str], None]
-) -> tuple[list[Target], list[str]]:
-    """The ports to test, and the labels of active ones that turned out to be unusable."""
+) -> tuple[list[Target], list[Untested]]:
+    """The ports to test, and those that turned out to be unusable."""
     options = request.options
     targets = []
-    unusable: dict[str, str] = {}
+    unusable: list[Untested] = []
     with Probe(options.timeout_scale) as probe:
         ports = probe.ports()
         offered = [port for port in ports if only is None or port.device in only]
@@ -158,16 +165,15 @@ def find_targets(
             try:
                 targets.append(_target(request, probe, port, ports))
             except SetupError as error:
-                if options.device:
-                    raise
-                unusable[port_label(port)] = str(error)
+                provider = provider_for(port.driver, request.providers).name
+                unusable.append(Untested(port, provider, str(error)))
     if not targets:
-        raise SetupError("\n".join(dict.fromkeys(unusable.values())))
-    for label, problem in unusable.items():
-        note(f"{label} cannot be tested. {problem}")
+        raise SetupError("\n".join(dict.fromkeys(each.cause for each in unusable)))
+    for each in unusable:
+        note(f"{port_label(each.port)} cannot be tested. {each.cause}")
     for remark in _unused_names(request, ports):
         note(remark)
-    return targets, list(unusable)
+    return targets, unusable
 
 
 def _find(name: PortName, ports: Sequence[Port]) -> list[Port]:
@@ -232,11 +238,7 @@ def _target(request: Request, probe: Probe, port: Port, ports: Sequence[Port]) -
 
     facts = probe.facts(port, fabric, peer)
     provider = provider_for(port.driver, request.providers)
-    deviations = tuple(
-        entry
-        for entry in (*request.expectations, *provider.deviations)
-        if entry.applies(provider.name, facts)
-    )
+    deviations = request.expectations.deviations(provider.name, facts, os.uname().version)
     remarks = tuple(filter(None, (why_unreadable(), probe.why_unmetered(port))))
     target = Target(port, fabric, peer, provider.name, provider.tuning, facts, deviations, remarks)
     return replace(target, promises=provider.promises, modes=provider.modes)
@@ -258,7 +260,7 @@ def _unused_names(request: Request, ports: Sequence[Port]) -> list[str]:
     known = [provider.name for provider in request.providers] + [port.driver for port in ports]
     remarks += [
         f"{entry.source} names no known provider: {name}. {suggest(name, known)}"
-        for entry in request.expectations
+        for entry in request.expectations.entries
         for name in entry.providers
         if name not in map(str.lower, known)
     ]

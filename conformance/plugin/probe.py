@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from conformance.outcome import SetupError
@@ -60,6 +61,14 @@ class Probe:
         if problem:
             raise SetupError(f"{doing} failed: {answer}. Check the device with ibv_devinfo.")
         return answer
+
+
+def link_is_down(port: Port) -> bool:
+    """False if that cannot be told, or if the whole device is gone."""
+    with suppress(SetupError), Probe() as probe:
+        states = {(each.device, each.number): each.state for each in probe.ports()}
+        return states.get((port.device, port.number), "active") != "active"
+    return False
 
 
 def _answer(request: tuple[Any, ...]) -> Iterator[tuple[str | None, Any]]:

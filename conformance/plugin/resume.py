@@ -10,8 +10,10 @@ from typing import Any
 from conformance.config.errors import UsageError
 from conformance.config.options import Options
 from conformance.results.data import plain
-from conformance.results.folder import DEFAULT_PARENT, JOURNAL
+from conformance.results.folder import DEFAULT_PARENT, JOURNAL, RESULTS, FolderError, in_ports
 from conformance.results.history import History, read_history
+from conformance.results.model import CaseResult
+from conformance.results.reading import read
 
 # What a verdict depends on. --jobs, --timeout-scale and what counts as a surprise may change.
 _OF_THE_RUN = (
@@ -32,12 +34,24 @@ def resumed(options: Options) -> Options:
             f"There is no run to resume in {out}. Name its folder with --out, "
             "or leave out --resume."
         )
-    seed = options.seed
-    # The lab's guests, and the hosts of --tx, have a folder each above the devices'.
-    journals = [*out.glob(f"*/{JOURNAL}"), *out.glob(f"*/*/{JOURNAL}")]
-    if seed is None and journals:
-        seed = read_history(journals[0].parent).run.get("seed")
+    for file in in_ports(out, RESULTS):
+        # A port that could not be tested has no journal, and nothing to lose.
+        if not file.with_name(JOURNAL).exists() and set(read(file).counts()) - {"not-run"}:
+            raise UsageError(
+                f"Cannot resume {file.parent}: it has results, and no {JOURNAL} to carry on from. "
+                "Choose a new --out, and leave out --resume."
+            )
+    seeds = [read_history(file.parent).run.get("seed") for file in in_ports(out, JOURNAL)]
+    seed = next(iter(seeds), None) if options.seed is None else options.seed
     return replace(options, out=options.out or out.resolve(), seed=seed)
+
+
+def stored_cases(folder: Path) -> list[CaseResult]:
+    """Those of a port's results.json. One that is damaged is made again from the journal."""
+    try:
+        return read(folder / RESULTS).cases
+    except FolderError:
+        return []
 
 
 def histories(out: Path) -> dict[str, History]:

@@ -11,26 +11,37 @@ from typing import Any
 
 from conformance import __version__
 from conformance.config.options import Options
-from conformance.plugin.plan import LAB_VARIABLE, Plan, Request, Target, find_targets, read_request
+from conformance.config.ports import port_label
+from conformance.plugin.plan import (
+    LAB_VARIABLE,
+    Plan,
+    Request,
+    Target,
+    Untested,
+    find_targets,
+    read_request,
+)
 from conformance.plugin.processes import Interrupts
-from conformance.plugin.resume import check_same, histories
+from conformance.plugin.resume import check_same, histories, stored_cases
 from conformance.render.progress import complain
 from conformance.render.run import Reports
 from conformance.render.summary import summarize
-from conformance.results.expectations import explanation, unmatched
+from conformance.results.expectations import explanation
 from conformance.results.folder import (
     PAGE,
     REPORT,
     RESULTS,
+    cannot_write,
     device_folder_name,
     link_latest,
     output_folder,
 )
 from conformance.results.history import History
-from conformance.results.journal import Journal
+from conformance.results.journal import Journal, now, recover, write_results
 from conformance.results.model import CaseResult, DeviceResults
 from conformance.results.status import exit_status
 from conformance.results.wording import count
+from conformance.setting import Fabric, Peer, Port
 
 INTERRUPTED = "The run was interrupted."
 
@@ -41,31 +52,34 @@ class Run:
         request: Request,
         out: Path,
         targets: list[Target],
-        untested: list[str],
+        untested: list[Untested],
         interrupts: Interrupts,
     ) -> None:
         self.plan = Plan(request.options, request.cases, targets)
         self.interrupts = interrupts
-        self._required, self._out, self._untested = request.required, out, untested
+        self._required, self._out = request.required, out
+        self._untested = {port_label(each.port): each for each in untested}
         self._results: dict[str, DeviceResults] = {}
         self._expectations = request.expectations
         # A guest is slow, so the lab makes its reports on the host.
         self._reports = Reports(out, wanted=not os.environ.get(LAB_VARIABLE))
-        self._ports = sorted([*(target.label for target in targets), *untested])
+        self._ports = sorted([*(target.label for target in targets), *self._untested])
         self._cases = {case.id: case for case in request.cases}
         earlier = histories(out) if request.options.resume else {}
         for name, history in earlier.items():
             # Before anything is written. Any target will show that the ports differ.
-            target = next((each for each in targets if _folder_name(each) == name), None)
+            target = next((each for each in targets if _folder_name(each.port) == name), None)
             if target is None and history.run.get("ports") == self._ports:
                 continue  # it cannot be tested now, which has been said
             facts = target.facts if target else history.facts
-            run = self._describe(target or targets[0])
+            run = self._describe((target or targets[0]).fabric, (target or targets[0]).peer)
             check_same(history, out / name, run, facts, list(self._cases))
         self.journals = {
-            target.label: self._journal(target, earlier.get(_folder_name(target)))
+            target.label: self._journal(target, earlier.get(_folder_name(target.port)))
             for target in targets
         }
+        for label, each in self._untested.items():
+            self._results[label] = self._write_untested(each, earlier.get(_folder_name(each.port)))
         self.plan = replace(self.plan, targets=[self._carry_on(target) for target in targets])
         self.plan = replace(self.plan, spent=sum(map(self.spent, targets)))
 
@@ -89,7 +103,7 @@ class Run:
         return result
 
     def snapshot(self, target: Target) -> DeviceResults:
-        return self.journals[target.label].snapshot(target.deviations, self._required)
+        return self._expectations.reviewed(self.journals[target.label].snapshot(self._required))
 
     def finish(self, target: Target) -> None:
         """Write the device's results.json, unless that is done."""
@@ -100,7 +114,6 @@ class Run:
             text = f"{count(leaks, 'case')} left QPs, CQs or regions on {target.label}"
             self.remark(target.label, f"{text}: see `leaked` in the evidence.")
         results = self._results[target.label] = self.snapshot(target)
-        results.unmatched_expectations = unmatched(target.deviations, self._expectations, results)
         try:
             journal.close(results)
         except OSError as error:
@@ -113,24 +126,38 @@ class Run:
             if self.interrupts.seen and target.label not in self._results:
                 self.journals[target.label].stop(INTERRUPTED)
             self.finish(target)
-        for label, results in self._results.items():
-            self._reports.add(results, self.journals[label].folder)
+        for results in self._results.values():
+            self._reports.add(results, self._folder(results))
         self._reports.close()
 
     def summary(self, target: Target) -> str:
-        folder = self.journals[target.label].folder
-        self._reports.add(self._results[target.label], folder)
+        return self._summary(self._results[target.label])
+
+    def summaries_of_untested(self) -> list[str]:
+        return [self._summary(self._results[label]) for label in self._untested]
+
+    @property
+    def results(self) -> list[DeviceResults]:
+        """Of the ports that are done with."""
+        return list(self._results.values())
+
+    def _folder(self, results: DeviceResults) -> Path:
+        return self._out / device_folder_name(results.device["name"], results.device["port"])
+
+    def _summary(self, results: DeviceResults) -> str:
+        folder = self._folder(results)
+        self._reports.add(results, folder)
         shown = Path(os.environ.get("RDMA_CONFORMANCE_OUT_LABEL") or self._out, folder.name)
         files = [str(shown / name) for name in (REPORT, RESULTS, PAGE) if (folder / name).exists()]
-        return summarize(target.label, self._results[target.label], files)
+        return summarize(results.label, results, files)
 
     def status(self) -> tuple[int, str]:
         """The exit status, and a line that explains it."""
         options = self.plan.options
-        status, reason = exit_status(list(self._results.values()), options.strict, self._untested)
+        status, reason = exit_status(self.results, options.strict, list(self._untested))
         return status, f"Exit status {status}: {reason} (seed {options.seed})."
 
-    def _describe(self, target: Target) -> dict[str, Any]:
+    def _describe(self, fabric: Fabric, peer: Peer) -> dict[str, Any]:
         options = self.plan.options
         soak = {"duration": options.duration, "trials": options.trials, "round": options.round}
         return {
@@ -145,29 +172,42 @@ class Run:
             "jobs": options.jobs,
             "lab": os.environ.get(LAB_VARIABLE) or None,
             "kernel_build": os.uname().version,
-            "fabric": asdict(target.fabric),
-            "peer": asdict(target.peer),
+            "fabric": asdict(fabric),
+            "peer": asdict(peer),
         }
 
     def _journal(self, target: Target, earlier: History | None) -> Journal:
-        port = target.port
-        device = {
-            "name": port.device,
-            "port": port.number,
-            "provider": target.provider,
-            "driver": port.driver,
-            "transport": port.transport,
-            "link_layer": port.link_layer,
-            "netdev": port.netdev,
-        }
         cases = (case.result("not-run") for case in self.plan.cases)
-        folder = self._out / _folder_name(target)
-        journal = Journal(folder, device, self._describe(target), target.facts, cases, earlier)
+        folder = self._out / _folder_name(target.port)
+        device, run = (
+            _device(target.port, target.provider),
+            self._describe(target.fabric, target.peer),
+        )
+        journal = Journal(folder, device, run, target.facts, cases, earlier)
         if earlier:
+            journal.resume(lambda result: self.blame(target, result), stored_cases(folder))
             for result in journal.results.values():
                 result.known = explanation(result, target.deviations)
-            journal.resume(lambda result: self.blame(target, result))
         return journal
+
+    def _write_untested(self, port: Untested, earlier: History | None) -> DeviceResults:
+        """Every output must show the port, or the others' would pass for the whole run."""
+        folder = self._out / _folder_name(port.port)
+        if earlier:
+            results = recover(folder)
+            results.cases = stored_cases(folder) or results.cases
+        else:
+            run = {**self._describe(Fabric(), Peer()), "started": now(), "finished": now()}
+            cases = [case.result("not-run") for case in self.plan.cases]
+            results = DeviceResults(_device(port.port, port.provider), run, {}, cases)
+        if not (earlier and earlier.complete):
+            results.run.update(complete=False, stopped=f"It cannot be tested. {port.cause}")
+        try:
+            folder.mkdir(exist_ok=True)
+            write_results(folder, self._expectations.reviewed(results))
+        except OSError as error:
+            raise cannot_write(folder, error) from None
+        return results
 
     def _carry_on(self, target: Target) -> Target:
         for text in target.remarks:
@@ -179,13 +219,25 @@ class Run:
         return replace(
             target,
             done=done,
-            closed=frozenset(done if journal.earlier.complete else (*journal.fatal, *unsupported)),
+            closed=frozenset(done if journal.was_finished else (*journal.fatal, *unsupported)),
             suspects={case_id: done.get(case_id, before) + 1 for case_id in journal.suspects},
         )
 
 
-def _folder_name(target: Target) -> str:
-    return device_folder_name(target.port.device, target.port.number)
+def _folder_name(port: Port) -> str:
+    return device_folder_name(port.device, port.number)
+
+
+def _device(port: Port, provider: str) -> dict[str, Any]:
+    return {
+        "name": port.device,
+        "port": port.number,
+        "provider": provider,
+        "driver": port.driver,
+        "transport": port.transport,
+        "link_layer": port.link_layer,
+        "netdev": port.netdev,
+    }
 
 
 @contextlib.contextmanager

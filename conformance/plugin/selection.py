@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 
 from conformance.config.errors import UsageError, suggest
 from conformance.config.options import Options
+from conformance.config.providers import Provider, gather, load_expectations
 from conformance.plugin.inventory import Case, all_cases
-from conformance.results.expectations import Deviation
-from conformance.results.patterns import matches, matching
+from conformance.results.entries import CaseIndex, Entry
+from conformance.results.expectations import Expectations
+from conformance.results.patterns import matching
 from conformance.rules import AREAS, catalogue
 
 LIST_CASES = "`rdma-conformance list --cases` shows the cases."
@@ -73,21 +75,28 @@ def requirements(options: Options, selected: Sequence[Case]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(required))
 
 
-def check_reach(deviations: Sequence[Deviation]) -> None:
+def load_entries(options: Options, providers: Iterable[Provider]) -> Expectations:
+    """What --expect and the provider files say."""
+    site = [entry for path in options.expect for entry in load_expectations(path, catalogue())]
+    check_reach(site)
+    return gather(site, providers, builtin=not options.no_builtin_deviations)
+
+
+def check_reach(entries: Sequence[Entry]) -> None:
     """Refuse an entry that can never match, which is nearly always a typing mistake."""
-    cases = all_cases() if any(each.cases or each.params for each in deviations) else []
-    for entry in deviations:
+    narrow = [entry for entry in entries if entry.cases or entry.params]
+    cases = all_cases() if narrow else []
+    index = CaseIndex(cases)
+    for entry in narrow:
         for pattern in entry.cases:
-            if not any(matches(pattern, case.id) for case in cases):
+            if not index.ids.find([pattern]):
                 hint = _nearest_case(pattern, cases)
                 raise UsageError(f"{entry.source}: no case matches {pattern!r}. {hint}")
-        if not (entry.cases or entry.params):
-            continue
-        if not any(entry.names(case.id, case.rule, case.params) for case in cases):
+        if not index.named_by(entry):
             raise UsageError(f"{entry.source}: {_why_no_case(entry, cases)}")
 
 
-def _why_no_case(entry: Deviation, cases: Sequence[Case]) -> str:
+def _why_no_case(entry: Entry, cases: Sequence[Case]) -> str:
     for key, wanted in entry.params.items():
         values = {case.params[key] for case in cases if key in case.params}
         if not values:

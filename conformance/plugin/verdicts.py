@@ -65,7 +65,10 @@ def flatten(problems: Sequence[BaseException]) -> Iterator[BaseException]:
 def _ending(case: Case, rule: Rule, binds: bool, problem: BaseException) -> CaseResult:
     message = " ".join(str(problem).split())
     if isinstance(problem, (Unsupported, pytest.skip.Exception)):
-        return case.result("unsupported", message or "The case gave no reason.")
+        result = case.result("unsupported", message or "The case gave no reason.")
+        if isinstance(problem, Unsupported) and problem.feature:
+            result.evidence["missing_feature"] = problem.feature
+        return result
     frames = traceback.extract_tb(problem.__traceback__)
     ours = [frame for frame in frames if Path(frame.filename).parent.parent == SUITES]
     evidence: dict[str, Any] = {}

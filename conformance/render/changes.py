@@ -25,13 +25,20 @@ def headline(difference: Difference) -> str:
 
     parts = [
         tell(difference.regressions, "regressed") or "No regression",
-        f"{count(len(difference.lost), 'rule')} no longer judged"
-        if difference.lost
-        else "no lost coverage",
+        _loss(difference),
+        tell(difference.shrunk, "granted less"),
         tell(difference.fixes, "fixed"),
         tell(difference.observations, "with a changed observation"),
     ]
     return _unlike(difference) + ", ".join(filter(None, parts)) + "."
+
+
+def _loss(difference: Difference) -> str:
+    rules = count(len(difference.lost), "rule")
+    others = sum(change.case.rule not in difference.lost for change in difference.lost_cases)
+    if not difference.lost:
+        return f"{count(others, 'case')} no longer judged" if others else "no lost coverage"
+    return f"{rules}{f' and {others} more of the cases' if others else ''} no longer judged"
 
 
 def _unlike(difference: Difference) -> str:
@@ -48,10 +55,13 @@ def _unlike(difference: Difference) -> str:
 def sections(difference: Difference) -> dict[str, list[Item]]:
     gained = difference.gained
     notes = [Item(f"Newly judged: {listed(gained, 8)}")] if gained else []
-    lost = grouped(difference.lost, lambda rule: difference.lost[rule])
+    lost = (
+        [Item(f"No longer judged at all: {', '.join(difference.lost)}")] if difference.lost else []
+    )
     found = {
         "Regressions": _items(difference.regressions),
-        "Lost coverage": [Item(", ".join(rules), [why]) for why, rules in lost.items()],
+        "Lost coverage": [*lost, *_losses(difference.lost_cases)],
+        "Sizes that fell": _sizes(difference.shrunk),
         "Fixes": _items(difference.fixes),
         "Changed observations": _items(difference.observations),
         "Noted, and not counted": [*_items(difference.notes), *notes],
@@ -82,6 +92,33 @@ def _state(case: CaseResult | None) -> str:
 def _subject(case: CaseResult) -> str:
     """What keeps cases from being judged usually strikes many rules alike."""
     return case.rule if case.verdict in (*JUDGED, *FAILURES) else symptom(case)
+
+
+def _extent(group: Sequence[Change]) -> str:
+    rules = listed(list(dict.fromkeys(change.case.rule for change in group)), 4)
+    return f"{count(len(group), 'case')} of {rules}"
+
+
+def _losses(changes: Sequence[Change]) -> list[Item]:
+    """By their reason, the commonest first."""
+    groups = grouped(changes, lambda c: (_state(c.new), c.new and symptom(c.new)))
+    return [
+        Item(
+            f"{state}: {_extent(group)}",
+            [
+                *([shortened(new.message, 400)] if (new := group[0].new) and new.message else []),
+                listed([change.case.id for change in group], 1),
+            ],
+        )
+        for (state, _), group in sorted(groups.items(), key=lambda each: -len(each[1]))
+    ]
+
+
+def _sizes(changes: Sequence[Change]) -> list[Item]:
+    return [
+        Item(f"{fall}: {_extent(group)}", [listed([change.case.id for change in group], 1)])
+        for fall, group in grouped(changes, lambda change: change.remark).items()
+    ]
 
 
 def _items(changes: Sequence[Change]) -> list[Item]:

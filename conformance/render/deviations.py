@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from conformance.config.providers import load_providers
 from conformance.render.models import MODELLED, caveat
-from conformance.results.expectations import Deviation
+from conformance.results.entries import Deviation
+from conformance.results.versions import dotted
 from conformance.rules import catalogue
 
 _HEAD = """\
@@ -39,8 +40,12 @@ def _lines() -> Iterator[str]:
 def _row(entry: Deviation) -> str:
     rules = dict.fromkeys(name.partition("/")[0] for name in (*entry.rules, *entry.cases))
     only = [f"{fact} `{versions}`" for fact, versions in entry.versions.items()]
+    only += [
+        f"{fact} without the fix of {', '.join(map(dotted, fixes))}"
+        for fact, fixes in entry.fixed_in.items()
+    ]
     only += [f"`{key}={','.join(values)}`" for key, values in entry.params.items()]
-    only += [*entry.traffic, *["sometimes"] * entry.intermittent]
+    only += [*entry.traffic, *entry.link_layers, *["sometimes"] * entry.intermittent]
     cause = " ".join(entry.cause.split()).replace("_", r"\_").replace("|", r"\|")
     link = f" ([more]({entry.link}))" if entry.link else ""
     return f"| {', '.join(f'`{rule}`' for rule in rules)} | {', '.join(only)} | {cause}{link} |"

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 
 from conformance.render.text import one_line
 from conformance.results.causes import LIST, VARYING
-from conformance.results.model import CaseResult, DeviceResults
+from conformance.results.model import IN_TEARDOWN, CaseResult, DeviceResults
 from conformance.results.standing import function_of, grouped
-from conformance.results.versions import parse_version
+from conformance.results.versions import BRANCH_NUMBERS, dotted, parse_version
 
 HEADING = """\
 # Known deviations, drafted by `rdma-conformance draft`. Pass this file with --expect.
@@ -35,10 +35,12 @@ def draft(runs: Sequence[DeviceResults]) -> tuple[str, int]:
 
 def _conditions(results: DeviceResults) -> tuple[str, ...]:
     lines = [f"provider = {_quoted(results.device['provider'])}"]
-    for fact, numbers in (("kernel", 2), ("rdma_core", 1), ("firmware", 2)):
+    if model := results.facts.get("model"):
+        lines.append(f"model = {_quoted(str(model))}")
+    for fact in ["rdma_core"] if model else BRANCH_NUMBERS:
         version = parse_version(str(results.facts.get(fact)))
         if version and any(version):
-            lines.append(f'{fact} = "=={".".join(map(str, version[:numbers]))}"')
+            lines.append(f'{fact} = "=={dotted(version[: BRANCH_NUMBERS[fact]])}"')
     return tuple(lines)
 
 
@@ -56,6 +58,14 @@ def _entries(conditions: Sequence[str], cases: Sequence[CaseResult]) -> Iterator
         elif all(case.message for case in group):
             patterns = dict.fromkeys(_pattern(case.message or "") for case in group)
             lines.append(f"message = {_quoted('|'.join(patterns))}")
+        if verdict == "fail" and any(IN_TEARDOWN in (case.message or "") for case in group):
+            lines.append('verdict = ["fail", "hang", "crash"]')
+        checks = [case.evidence.get("check") for case in group]
+        names = [each.get("name") for each in checks if isinstance(each, dict)]
+        if len(names) == len(group) and all(
+            isinstance(name, str) and name.strip() for name in names
+        ):
+            lines.append(f"check = [{', '.join(_quoted(str(n)) for n in dict.fromkeys(names))}]")
         if intermittent:
             lines.append("intermittent = true")
         lines.append(f"cause = {_quoted(f'Not yet explained. {group[0].message or verdict}')}")

@@ -14,17 +14,18 @@ from conformance.render.matrix import Column, matrix_page
 from conformance.render.overview import Overview
 from conformance.render.report import report_page
 from conformance.results.folder import (
+    JUNIT,
+    KTAP,
     MATRIX,
     PAGE,
     REPORT,
     RESULTS,
+    SUMMARY,
     cannot_write,
     write_atomically,
 )
 from conformance.results.model import DeviceResults
 from conformance.results.versions import parse_version
-
-JUNIT, KTAP, SUMMARY = "junit.xml", "results.ktap", "summary.md"
 
 
 def write_reports(

@@ -9,13 +9,13 @@ from conformance.render.case import describe
 from conformance.render.overview import Overview
 from conformance.render.text import one_line, shortened, verdict_label
 from conformance.results.model import FAILURES, CaseResult
-from conformance.results.status import NO_VERDICT
+from conformance.results.status import run_problems
 
 _LONGEST_TEXT = 50_000
 
 
 def junit(overview: Overview) -> str:
-    run, cases = overview.results.run, [*overview.results.cases, *run_problem(overview)]
+    run, cases = overview.results.run, all_cases(overview)
     tags = [_tag(case, overview.strict) for case in cases]
     counts = Counter(tags)
     totals = (
@@ -46,16 +46,8 @@ def junit(overview: Overview) -> str:
     return "\n".join([*lines, "</testsuite>", "</testsuites>", ""])
 
 
-def run_problem(overview: Overview) -> list[CaseResult]:
-    """An error to stand for a run without a usable verdict, lest its skips look like success."""
-    results = overview.results
-    if not results.run["complete"]:
-        message = results.run["stopped"]
-    elif overview.status == NO_VERDICT and not results.counts().get("error"):
-        message = overview.reason
-    else:
-        return []
-    return [CaseResult("run/usable-verdict", "run", "error", message=message)]
+def all_cases(overview: Overview) -> list[CaseResult]:
+    return [*overview.results.cases, *run_problems(overview.results, overview.strict)]
 
 
 def _tag(case: CaseResult, strict: bool) -> str:

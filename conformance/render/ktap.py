@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from conformance.render.bug import replay
-from conformance.render.junit import run_problem
+from conformance.render.junit import all_cases
 from conformance.render.overview import Overview
 from conformance.render.text import one_line, shortened
 from conformance.results.model import FAILURES, CaseResult
@@ -15,7 +15,7 @@ _DIRECTIVES = {"hang": " # TIMEOUT", "error": " # ERROR"}
 
 
 def ktap(overview: Overview) -> str:
-    rules = grouped([*overview.results.cases, *run_problem(overview)], lambda case: case.rule)
+    rules = grouped(all_cases(overview), lambda case: case.rule)
     lines = ["KTAP version 1", f"1..{len(rules)}", f"# {_safe(overview.verdict)}"]
     lines += [f"# {overview.caveat}"] if overview.caveat else []
     lines += [f"# {name}: {_safe(value)}" for name, value in overview.system]

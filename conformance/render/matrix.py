@@ -91,7 +91,7 @@ def _news(columns: Sequence[Column], gone: Sequence[str]) -> str:
     if not differences:
         return ""
     regressed = sum(len(each.regressions) for each in differences)
-    lost = sum(bool(each.lost) for each in differences)
+    lost = sum(bool(each.lost_cases or each.shrunk) for each in differences)
     fixed = sum(len(each.fixes) for each in differences)
     parts = [
         f"{count(regressed, 'case')} regressed" if regressed else "no regression",

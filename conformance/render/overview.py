@@ -12,7 +12,7 @@ from conformance.results.causes import Cause, causes
 from conformance.results.diff import compare
 from conformance.results.model import DeviceResults
 from conformance.results.standing import Standing, standings
-from conformance.results.status import exit_status
+from conformance.results.status import NO_SURPRISE, NO_VERDICT, exit_status, run_problems
 from conformance.results.wording import count
 from conformance.rules import catalogue
 
@@ -36,11 +36,9 @@ class Overview:
         self.results = results
         self.earlier = Overview(earlier) if earlier else None
         self.since = compare(earlier, results) if earlier else None
-        device = results.device
-        port = device.get("port", 1)
-        self.port = one_line(device["name"] if port == 1 else f"{device['name']}:{port}")
+        self.port = one_line(results.label)
         self.label = device_title(self.port, results.facts)
-        self.provider = device_title(one_line(device["provider"]), results.facts)
+        self.provider = device_title(one_line(results.device["provider"]), results.facts)
         self.model, self.caveat = model_of(results.facts), caveat(results.facts)
         self.strict = bool(results.run.get("strict"))
         self.rules: dict[str, Standing] = standings(results.cases, catalogue())
@@ -67,7 +65,8 @@ class Overview:
         if not self.since:
             return set()
         counted = (*self.since.regressions, *self.since.fixes, *self.since.observations)
-        return {change.case.rule for change in counted}.union(self.since.lost)
+        counted += (*self.since.lost_cases, *self.since.shrunk)
+        return {change.case.rule for change in counted}
 
     @property
     def date(self) -> str:
@@ -104,13 +103,22 @@ class Overview:
             sentence = f"{self.label} breaks {broken} of {among}: {news}, {known} known"
         elif judged:
             sentence = f"{self.label} keeps {among}, with no failure"
+        elif self.status == NO_SURPRISE:
+            seen = count(sum(bool(each.observations) for each in self.rules.values()), "rule")
+            sentence = f"{self.label} was only observed, on {seen}, as selected"
         else:
             sentence = f"No binding rule was judged on {self.label}"
         if fixed := len(self.results.stale_expectations):
             sentence += f", {fixed} fixed"
         if errors:
             sentence += f"; {count(errors, 'case')} ended in an error"
-        return sentence + ("." if self.results.run["complete"] else "; the run is unfinished.")
+        if lacking := [each["feature"] for each in self.results.missing_features]:
+            sentence += f"; it lacks {listed(lacking, 4)}, which it should have"
+        if not self.results.run["complete"]:
+            sentence += "; the run is unfinished"
+        elif self.status == NO_VERDICT and judged and not errors:
+            sentence += f"; no usable verdict: {self.reason}"
+        return f"{sentence}."
 
     @property
     def extent(self) -> str:
@@ -141,6 +149,11 @@ class Overview:
         """What the owner of the expectations, or of the job, should attend to."""
         results = self.results
         return [
+            *(
+                f"{'Missing' if problem.surprise else 'No usable verdict'}: {problem.message}"
+                for problem in run_problems(results, self.strict)
+                if problem.message != results.run.get("stopped")  # which the extent gives
+            ),
             *(
                 f"Fixed: {entry['source']} ({count(entry['passed'], 'case')} passed, none failed). "
                 f"{entry['cause']}"

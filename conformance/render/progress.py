@@ -11,6 +11,7 @@ from collections import Counter
 from typing import TextIO
 
 from conformance.render.text import printable, tally
+from conformance.results.folder import WriteError
 from conformance.results.model import CaseResult
 
 REDRAW_SECONDS = 0.2
@@ -18,15 +19,34 @@ LOG_SECONDS = 15.0
 
 
 def say(text: str, stream: TextIO | None = None, end: str = "\n") -> None:
-    """Print, but never lose a run to a closed pipe or to a narrow encoding."""
-    stream = stream or sys.stdout
-    encoding = stream.encoding or "ascii"
+    """Print, but never lose a run to a closed pipe, a full disk or a narrow encoding."""
+    with contextlib.suppress(OSError):
+        _write(text + end, stream or sys.stdout)
+
+
+def emit(text: str, end: str = "\n", encoding: str | None = None) -> None:
+    """Print what a command is run for. Only a reader that has seen enough excuses a failure."""
     try:
-        stream.write((text + end).encode(encoding, "backslashreplace").decode(encoding))
+        _write(text + end, sys.stdout, encoding)
+    except BrokenPipeError:
+        pass
+    except OSError as error:
+        raise WriteError(f"Cannot write the output: {error.strerror}.") from None
+
+
+def _write(text: str, stream: TextIO, encoding: str | None = None) -> None:
+    try:
+        if encoding:
+            stream.buffer.write(text.encode(encoding))
+        else:
+            narrow = stream.encoding or "ascii"
+            stream.write(text.encode(narrow, "backslashreplace").decode(narrow))
         stream.flush()
     except OSError:
+        # Or Python would try again as it exits, and end with a status of its own.
         with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), stream.fileno())
+        raise
 
 
 def complain(message: str) -> None:

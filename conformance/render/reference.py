@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from conformance.config.errors import UsageError
-from conformance.render.files import SUMMARY, write_text
+from conformance.render.files import write_text
 from conformance.render.markdown import markdown
 from conformance.render.overview import Overview
 from conformance.render.progress import say
 from conformance.render.refusal import guarded
-from conformance.results.folder import RESULTS
+from conformance.results.folder import RESULTS, SUMMARY
 from conformance.results.model import CaseResult, DeviceResults
 from conformance.results.reading import find
 from conformance.results.writing import results_json

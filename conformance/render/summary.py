@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 
 from conformance.render.models import caveat, model_of
 from conformance.render.text import printable, tally
-from conformance.results.model import JUDGED, CaseResult, DeviceResults
+from conformance.results.model import CaseResult, DeviceResults
+from conformance.results.status import lacks
 from conformance.results.wording import count
 
 MOST_GROUPS = 20
@@ -32,13 +33,18 @@ def summarize(label: str, results: DeviceResults, files: Iterable[str]) -> str:
     if not results.run["complete"]:
         lines.append(f"  Unfinished: {results.run['stopped']}")
 
+    lines += [f"  {text}" for text in results.run.get("damage", ())]
+    if results.missing_features:
+        lines.append("  Missing features:")
+    lines += [f"    {lacks(each)}" for each in results.missing_features]
+
     new = [case for case in cases if case.surprise]
     lines += _section("New failures", new, lambda case: f"{case.rule}: {case.verdict}", _failure)
     errors = [case for case in cases if case.verdict == "error"]
     lines += _section("Errors", errors, lambda case: case.message or "", _error)
     known = [case for case in cases if case.known]
     lines += _section("Known failures", known, lambda case: (case.known or {})["cause"], _known)
-    if not any(case.verdict in JUDGED for case in cases):
+    if not any(case.verdict in ("pass", "fail") for case in cases):
         unjudged = [case for case in cases if case.verdict in ("unsupported", "inconclusive")]
         lines += _section("Not judged", unjudged, lambda case: case.message or "", _unjudged)
 
@@ -87,8 +93,12 @@ def _error(message: str, group: list[CaseResult]) -> list[str]:
 
 def _known(cause: str, group: list[CaseResult]) -> list[str]:
     rules = ", ".join(dict.fromkeys(case.rule for case in group))
-    link = (group[0].known or {}).get("link")
-    return [f"{rules}: {count(len(group), 'case')}", cause, *([link] if link else [])]
+    known = group[0].known or {}
+    terms = ", ".join(f"{key}: {known[key]}" for key in ("owner", "expires") if key in known)
+    return [
+        f"{rules}: {count(len(group), 'case')}",
+        *filter(None, (cause, known.get("link"), terms)),
+    ]
 
 
 def _unjudged(message: str, group: list[CaseResult]) -> list[str]:

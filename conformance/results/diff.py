@@ -12,6 +12,7 @@ from conformance.results.model import FAILURES, JUDGED, CaseResult, DeviceResult
 from conformance.results.reading import Found
 from conformance.results.standing import Standing, depends_on_timing, grouped, is_race, standings
 
+_TIMING = "depends on timing"
 _SETTINGS = (
     *("suite_version", "kernel_build", "profile", "selection", "disruptive"),
     *("jobs", "lab", "fabric", "peer"),
@@ -40,12 +41,15 @@ class Difference:
     notes: list[Change] = field(default_factory=list)
     # Each rule that is no longer judged, and why not.
     lost: dict[str, str] = field(default_factory=dict)
+    # The cases that are no longer judged, and those that are granted less than they were.
+    lost_cases: list[Change] = field(default_factory=list)
+    shrunk: list[Change] = field(default_factory=list)
     gained: list[str] = field(default_factory=list)
     environment: dict[str, tuple[str, str]] = field(default_factory=dict)
 
     @property
     def is_worse(self) -> bool:
-        return bool(self.regressions or self.lost)
+        return bool(self.regressions or self.lost or self.lost_cases or self.shrunk)
 
 
 def compare(old: DeviceResults, new: DeviceResults) -> Difference:
@@ -61,9 +65,24 @@ def compare(old: DeviceResults, new: DeviceResults) -> Difference:
     for case_id in {**later, **earlier}:
         change = Change(earlier.get(case_id), later.get(case_id))
         kind, remark = _classify(change.old, change.new)
-        if kind and not (kind == "notes" and change.case.rule in difference.lost):
+        if kind == "notes" and remark == _TIMING and change.case.rule in difference.lost:
+            kind, remark = "lost_cases", ""
+        if kind:
             getattr(difference, kind).append(change._replace(remark=remark))
+        if fallen := _fallen_sizes(change):
+            difference.shrunk.append(change._replace(remark=fallen))
     return difference
+
+
+def _fallen_sizes(change: Change) -> str:
+    was, now = (case and case.measurements.get("granted") for case in (change.old, change.new))
+    if not (isinstance(was, dict) and isinstance(now, dict)):
+        return ""
+    return ", ".join(
+        f"{name} {size} -> {now[name]}"
+        for name, size in was.items()
+        if isinstance(size, int) and isinstance(now.get(name), int) and now[name] < size
+    )
 
 
 def _is_lost(was: Standing, now: Standing, later: dict[str, CaseResult]) -> bool:
@@ -79,15 +98,16 @@ def _classify(old: CaseResult | None, new: CaseResult | None) -> tuple[str, str]
     was, now = (case.verdict if case else "" for case in (old, new))
     if new and now in FAILURES:
         return _failing(old, new)
+    if old and was in (*JUDGED, *FAILURES) and now not in JUDGED:
+        missed = now == "inconclusive" and any(map(depends_on_timing, filter(None, (old, new))))
+        return ("notes", _TIMING) if missed else ("lost_cases", "")
     if old and was in FAILURES:
-        if now not in JUDGED:
-            return "notes", "not shown to be fixed"
         return ("notes", "known to be intermittent") if _is_intermittent(old) else ("fixes", "")
     if old and new and was in JUDGED and now in JUDGED:
         if (was, old.observed) == (now, new.observed):
             return "", ""
-        return ("notes", "depends on timing") if depends_on_timing(new) else ("observations", "")
-    return ("notes", "") if was != now and (was in JUDGED or now == "error") else ("", "")
+        return ("notes", _TIMING) if depends_on_timing(new) else ("observations", "")
+    return ("notes", "") if was != now and now == "error" else ("", "")
 
 
 def _failing(old: CaseResult | None, new: CaseResult) -> tuple[str, str]:
@@ -97,6 +117,8 @@ def _failing(old: CaseResult | None, new: CaseResult) -> tuple[str, str]:
         return ("notes", "no longer explained") if old.known and new.surprise else ("", "")
     if _is_intermittent(new):
         return "notes", "known to be intermittent"
+    if new.known and new.known.get("accepted"):
+        return "notes", f"expected by {new.known['source']}"
     if old.verdict in ("hang", "crash"):
         return "notes", "fails in another way"
     if old.verdict not in JUDGED and new.known:

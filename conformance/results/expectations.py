@@ -1,68 +1,59 @@
-"""Known deviations: they explain a failure, and never change its verdict."""
+"""Holding a port's results against what is expected of it."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
-from conformance.results.kernel_log import REPORTED
+from conformance.results.entries import CaseIndex, Deviation, Entry, Feature
 from conformance.results.model import FAILURES, CaseResult, DeviceResults
-from conformance.results.patterns import matches
 from conformance.results.standing import grouped
-from conformance.results.versions import VersionRange
 
 
 @dataclass(frozen=True)
-class Deviation:
-    """One entry. An empty tuple or mapping sets no condition."""
+class Expectations:
+    """A site's entries, and then those of the provider files."""
 
-    source: str
-    cause: str
-    link: str | None = None
-    providers: tuple[str, ...] = ()
-    rules: tuple[str, ...] = ()
-    cases: tuple[str, ...] = ()
-    params: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    message: re.Pattern[str] | None = None
-    verdicts: tuple[str, ...] = ("fail",)
-    versions: Mapping[str, VersionRange] = field(default_factory=dict)
-    traffic: tuple[str, ...] = ()
-    intermittent: bool = False
+    entries: tuple[Entry, ...] = ()
 
-    def applies(self, provider: str, facts: Mapping[str, Any]) -> bool:
-        """A condition on a fact that is not known does not hold."""
-        return (
-            (not self.providers or provider.lower() in self.providers)
-            and (not self.traffic or facts.get("traffic") in self.traffic)
-            and all(wanted.holds(str(facts.get(fact))) for fact, wanted in self.versions.items())
+    def deviations(
+        self, provider: str, facts: Mapping[str, Any], kernel_build: object
+    ) -> tuple[Deviation, ...]:
+        """Those whose conditions hold."""
+        facts = {**facts, "kernel_build": kernel_build}
+        return tuple(
+            each
+            for each in self.entries
+            if isinstance(each, Deviation) and each.applies(provider, facts)
         )
 
-    def names(self, case_id: str, rule: str, params: Mapping[str, str]) -> bool:
-        if self.rules and not any(matches(pattern, rule) for pattern in self.rules):
-            return False
-        if self.cases and not any(matches(pattern, case_id) for pattern in self.cases):
-            return False
-        given = {key.lower().replace("-", "_"): value for key, value in params.items()}
-        return all(
-            key in given and any(matches(value, given[key]) for value in values)
-            for key, values in self.params.items()
+    def reviewed(self, results: DeviceResults) -> DeviceResults:
+        """With the features that are missing, and the entries that did nothing."""
+        applying = self._applying(results)
+        return replace(
+            results,
+            stale_expectations=stale(applying, results.cases),
+            unmatched_expectations=unmatched(applying, self.entries, results),
+            missing_features=missing_features(self.entries, results),
         )
 
-    def covers(self, result: CaseResult) -> bool:
-        if self.message is None and result.verdict == "fail" and REPORTED in (result.message or ""):
-            return False  # a known deviation from a rule does not excuse a WARN
-        return (
-            result.verdict in self.verdicts
-            and self.names(result.id, result.rule, result.params)
-            and (self.message is None or self.message.search(result.message or "") is not None)
-        )
+    def rematched(self, results: DeviceResults) -> DeviceResults:
+        """Stored results, as if their run had had these entries in place of its own.
 
-    def to_json(self) -> dict[str, Any]:
-        optional = {"link": self.link, "intermittent": self.intermittent}
-        given = {key: value for key, value in optional.items() if value}
-        return {"cause": self.cause, "source": self.source, **given}
+        What a site's entry covers is marked as accepted, so that it counts as no regression.
+        """
+        applying = self._applying(results)
+        cases = [replace(case, known=explanation(case, applying)) for case in results.cases]
+        of_the_site = {entry.source for entry in applying if not entry.builtin}
+        for case in cases:
+            if case.known and case.known["source"] in of_the_site:
+                case.known["accepted"] = True
+        return self.reviewed(replace(results, cases=cases))
+
+    def _applying(self, results: DeviceResults) -> tuple[Deviation, ...]:
+        build = results.run.get("kernel_build")
+        return self.deviations(results.device["provider"], results.facts, build)
 
 
 def explanation(result: CaseResult, deviations: Iterable[Deviation]) -> dict[str, Any] | None:
@@ -71,7 +62,32 @@ def explanation(result: CaseResult, deviations: Iterable[Deviation]) -> dict[str
     return next((each.to_json() for each in deviations if each.covers(result)), None)
 
 
-def stale(deviations: Iterable[Deviation], results: Sequence[CaseResult]) -> list[dict[str, Any]]:
+def missing_features(entries: Iterable[Entry], results: DeviceResults) -> list[dict[str, Any]]:
+    """What cases found unsupported although an entry says that the provider has it."""
+    facts, provider = results.facts, results.device["provider"]
+    peer = facts.get("peer") if isinstance(facts.get("peer"), dict) else {}
+    if peer and peer.get("driver") != facts.get("driver"):
+        return []  # either end may be the one that lacks it
+    applying = [e for e in entries if isinstance(e, Feature) and e.applies(provider, facts)]
+    applying = [e for e in applying if e.absent or e.applies(provider, {**facts, **(peer or {})})]
+    lacking = [case for case in results.cases if case.verdict == "unsupported"]
+    found = []
+    for name, cases in grouped(lacking, lambda c: str(c.evidence.get("missing_feature"))).items():
+        about = [entry for entry in applying if name in entry.features]
+        surprises = []
+        for case in cases:
+            naming = [entry for entry in about if entry.names(case.id, case.rule, case.params)]
+            if naming and not any(entry.absent for entry in naming):
+                surprises.append((naming[0].source, case.message or ""))
+        if surprises:
+            source, reason = surprises[0]
+            found.append(
+                {"feature": name, "source": source, "reason": reason, "cases": len(surprises)}
+            )
+    return found
+
+
+def stale(deviations: Sequence[Deviation], results: Sequence[CaseResult]) -> list[dict[str, Any]]:
     """The entries whose cases all passed, as far as the device supports them."""
     found = []
     for deviation, named in _with_cases(deviations, results):
@@ -82,28 +98,38 @@ def stale(deviations: Iterable[Deviation], results: Sequence[CaseResult]) -> lis
 
 
 def unmatched(
-    applying: Sequence[Deviation], site: Iterable[Deviation], results: DeviceResults
+    applying: Sequence[Deviation], entries: Iterable[Entry], results: DeviceResults
 ) -> list[dict[str, Any]]:
-    """The entries, other than stale ones, whose cases ran and which cover no failure.
+    """The entries that have expired, and those, not stale, whose cases ran and which cover nothing.
 
-    A provider file speaks of many versions, so only a `site` entry counts if it does not apply.
+    A provider file speaks of many versions, so only a site's entry counts if it does not apply.
     """
-    provider = results.device["provider"].lower()
-    idle = [e for e in site if e not in applying and provider in (e.providers or (provider,))]
-    found = []
+    in_force = set(map(id, applying))
+    others = [
+        each
+        for each in entries
+        if id(each) not in in_force and each.concerns(results.device["provider"])
+    ]
+    found = [
+        {**each.to_json(), "reason": f"it expired on {each.expires}"}
+        for each in others
+        if each.expired
+    ]
+    idle = [e for e in others if isinstance(e, Deviation) and not (e.builtin or e.expired)]
     for deviation, named in _with_cases([*applying, *idle], results.cases):
         verdicts = {result.verdict for result in named}
         if not verdicts or verdicts & {"not-run", "error"}:
             continue
-        if deviation in idle:
+        failures = [result for result in named if result.verdict in FAILURES]
+        if id(deviation) not in in_force:
             reason = "its versions or traffic are not this run's"
-        elif any(map(deviation.covers, named)):
+        elif any(map(deviation.describes, failures)):
             continue
-        elif any(result.surprise for result in named):
+        elif any(result.surprise for result in failures):
             reason = "its cases fail with another message or verdict"
         elif deviation.intermittent or verdicts - {"unsupported"} == {"pass"}:
             continue
-        elif verdicts.isdisjoint(FAILURES):
+        elif not failures:
             reason = f"its cases were {' or '.join(sorted(verdicts))}"
         else:
             reason = "other entries explain its cases' failures"
@@ -112,17 +138,8 @@ def unmatched(
 
 
 def _with_cases(
-    deviations: Iterable[Deviation], results: Sequence[CaseResult]
+    deviations: Sequence[Deviation], results: Sequence[CaseResult]
 ) -> Iterator[tuple[Deviation, list[CaseResult]]]:
-    by_rule = grouped(results, lambda result: result.rule)
+    index = CaseIndex(results if deviations else ())
     for deviation in deviations:
-        patterns = deviation.rules or [case.partition("/")[0] for case in deviation.cases]
-        rules = [
-            rule
-            for rule in by_rule
-            if not patterns or any("*" in each or matches(each, rule) for each in patterns)
-        ]
-        named = [
-            r for rule in rules for r in by_rule[rule] if deviation.names(r.id, rule, r.params)
-        ]
-        yield deviation, named
+        yield deviation, [results[place] for place in index.named_by(deviation)]

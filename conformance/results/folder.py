@@ -3,24 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import itertools
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 RESULTS = "results.json"
 JOURNAL = "journal.jsonl"
 PAGE = "cases.html"
 REPORT = "report.html"
+JUNIT, KTAP, SUMMARY = "junit.xml", "results.ktap", "summary.md"
+REPORTS = (REPORT, JUNIT, KTAP, SUMMARY)  # made from the results
 MATRIX = "matrix.html"
+# An empty file, for which even a full disk has room. It says why the journal breaks off.
+OUT_OF_ROOM = ".out-of-room"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 DEFAULT_PARENT = Path("reports")
 
 
 class FolderError(Exception):
     """The folder cannot take this run. The message names the cause and the cure."""
+
+
+class WriteError(FolderError):
+    """The disk is full or failing, which is not the user's mistake."""
 
 
 _held: set[int] = set()
@@ -66,8 +76,8 @@ def output_folder(wanted: Path | None, resume: bool = False) -> Iterator[Path]:
                 held.pop_all()
                 _release(descriptor)
                 raise FolderError(f"Another run is writing to {path}. Choose another --out.")
-            if not resume:
-                _refuse_earlier_run(path)
+            if not resume and (in_ports(path, RESULTS) or in_ports(path, JOURNAL)):
+                raise holds_earlier_run(path)
             _try_writing(path / f".write-test-{os.getpid()}")
         except OSError as error:
             raise cannot_write(path, error) from None
@@ -75,13 +85,26 @@ def output_folder(wanted: Path | None, resume: bool = False) -> Iterator[Path]:
 
 
 def cannot_write(path: Path, error: OSError) -> FolderError:
+    if error.errno in NO_ROOM:
+        return WriteError(f"Cannot write to {path}: {error.strerror}. Make room there.")
     return FolderError(f"Cannot write to {path}: {error.strerror}. Choose another --out.")
 
 
 def holds_earlier_run(path: Path) -> FolderError:
-    return FolderError(
-        f"{path} holds an earlier run. Choose a new --out, or carry on with it by --resume."
-    )
+    cure = ", or carry on with it by --resume" if in_ports(path, JOURNAL) else ""
+    return FolderError(f"{path} holds an earlier run. Choose a new --out{cure}.")
+
+
+def in_ports(out: Path, name: str) -> list[Path]:
+    """The files of this name. The lab's guests and the hosts of --tx add a level of folders."""
+    return [file for depth in ("", "*/", "*/*/") for file in sorted(out.glob(depth + name))]
+
+
+def discard(folder: Path, names: Iterable[str]) -> None:
+    """Remove outputs that are out of date, lest they outlive a failure to write new ones."""
+    for name in names:
+        with contextlib.suppress(OSError):
+            (folder / name).unlink()
 
 
 def link_latest(folder: Path) -> None:
@@ -131,13 +154,6 @@ def _lock(descriptor: int) -> bool:
         # Where folders cannot be locked, the exclusive creation of journals still protects.
         return not isinstance(error, BlockingIOError)
     return True
-
-
-def _refuse_earlier_run(path: Path) -> None:
-    # The lab puts a folder for each guest above the devices' folders.
-    for depth, name in itertools.product(("", "*/", "*/*/"), (RESULTS, JOURNAL)):
-        if any(path.glob(depth + name)):
-            raise holds_earlier_run(path)
 
 
 def _remove_if_empty(path: Path) -> None:

@@ -10,19 +10,22 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from conformance.results.expectations import Deviation, stale
 from conformance.results.folder import (
     JOURNAL,
+    MATRIX,
+    OUT_OF_ROOM,
     PAGE,
-    REPORT,
+    REPORTS,
     RESULTS,
     cannot_write,
+    discard,
     holds_earlier_run,
     write_atomically,
 )
 from conformance.results.history import History, read_history, unfinished_case
-from conformance.results.model import FORMAT, CaseResult, DeviceResults, merge_rounds
+from conformance.results.model import FORMAT, CaseResult, DeviceResults
 from conformance.results.status import unmet
+from conformance.results.wording import count
 from conformance.results.writing import results_json
 
 COMPACT_BYTES = 64 << 20
@@ -32,14 +35,14 @@ def _line(event: str, **data: Any) -> bytes:
     return (json.dumps({"event": event, **data}) + "\n").encode()
 
 
-def _now() -> str:
+def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
 
 def recover(folder: Path) -> DeviceResults:
     """What there is of a device's folder that has only a journal. Raises FolderError."""
     history = read_history(folder)
-    results = dict(history.results)
+    results = history.results
     blamed = [*history.open] or history.suspects
     for case_id in blamed:
         result = history.blamed(case_id)
@@ -47,31 +50,39 @@ def recover(folder: Path) -> DeviceResults:
             result.message = (
                 f"{result.message} {len(blamed)} cases were open; --resume runs each alone."
             )
-        results[case_id] = merge_rounds(results.get(case_id), result) if result.round else result
+        results.add(result)
     cases = [results.get(case_id) or unfinished_case(case_id) for case_id in history.selected]
     written = datetime.fromtimestamp((folder / JOURNAL).stat().st_mtime, timezone.utc)
     run = {**history.run, "finished": history.finished or written.isoformat(timespec="seconds")}
-    run.update(_story(history.remarks, history.resumptions), complete=history.complete)
+    run.update(_story(history.remarks, history.resumptions, history.damage(results)))
+    run["complete"] = history.complete
     if not history.complete:
         run["stopped"] = history.stopped or "The run died, or still runs. --resume carries on."
     return DeviceResults(history.device, run, history.facts, cases)
 
 
-def note(folder: Path, event: str, **data: str) -> None:
+def note(folder: Path, event: str, **data: Any) -> None:
     """Add an event to the journal of a dead run, for whoever saw from outside how it ended."""
-    length = read_history(folder).length
+    history = read_history(folder)
     with (folder / JOURNAL).open("r+b") as file:
-        file.truncate(length)
-        file.seek(length)
-        file.write(_line(event, **data))
+        file.truncate(history.length)
+        file.seek(history.length)
+        file.write(_damage_line(history) + _line(event, **data))
+
+
+def _damage_line(history: History) -> bytes:
+    """What must stay known when the lines that show it are gone."""
+    if not (history.damaged_lines or history.torn):
+        return b""
+    return _line("damage", lines=history.damaged_lines, torn=sorted(history.torn))
 
 
 def write_results(folder: Path, results: DeviceResults) -> None:
     write_atomically(folder / RESULTS, results_json(results))
 
 
-def _story(remarks: Sequence[str], resumptions: int) -> dict[str, Any]:
-    story = {"remarks": list(remarks), "resumed": resumptions}
+def _story(remarks: Sequence[str], resumptions: int, damage: list[str]) -> dict[str, Any]:
+    story = {"remarks": list(remarks), "resumed": resumptions, "damage": damage}
     return {key: value for key, value in story.items() if value}
 
 
@@ -98,20 +109,23 @@ class Journal:
     ) -> None:
         self.folder = folder
         self.earlier = earlier or History()
-        started = self.earlier.run.get("started") or _now()
+        started = self.earlier.run.get("started") or now()
         self.device, self.run, self.facts = device, {**run, "started": started}, facts
         self.selected = list(cases)
-        self.results = dict(self.earlier.results)
+        self.results = self.earlier.results.copy()
         self.remarks = list(self.earlier.remarks)
         self.fatal = set(self.earlier.fatal)
         self.suspects = list(self.earlier.suspects)
         self.stopped: str | None = None
         self.wedged = False
+        self.was_finished = False  # before it was resumed, with nothing to try again
         self._resumptions = self.earlier.resumptions
+        self._retried = set(self.earlier.retried)
+        self._surprise_unwritten = False
         self._ended: str | None = None
         self._writable = True
         self._growth = 0
-        self._pending = b""
+        self._pending = _damage_line(self.earlier)
         self._heading = _line("run", format=FORMAT, device=device, run=self.run, facts=facts)
         if self.selected:
             self._heading += _line("selected", ids=[case.id for case in self.selected])
@@ -141,28 +155,80 @@ class Journal:
             new.replace(self.folder / JOURNAL)  # a file system without links
         finally:
             new.unlink(missing_ok=True)
+        self._discard_outputs()  # those of a port that could not be tested at first
         _sync_folder(self.folder)
         _sync_folder(self.folder.parent)
 
-    def resume(self, complete: Callable[[CaseResult], CaseResult]) -> None:
-        """Blame the case that was open, with what `complete` adds. Several become suspects."""
+    def _discard_outputs(self) -> None:
+        discard(self.folder, (RESULTS, PAGE, *REPORTS, OUT_OF_ROOM))
+        discard(self.folder.parent, [MATRIX])
+
+    def resume(
+        self, complete: Callable[[CaseResult], CaseResult], stored: Iterable[CaseResult] = ()
+    ) -> None:
+        """Blame the case that was open, with what `complete` adds. Several become suspects.
+
+        `stored` are the cases of results.json, which may know more than the journal.
+        """
         earlier = self.earlier
-        if earlier.complete:
-            self._ended = earlier.finished
+        still_open = self._adopt(stored)
+        if not self._retry() and earlier.complete:
+            self.was_finished, self._ended = True, earlier.finished
             return
-        for name in (RESULTS, PAGE, REPORT):
-            (self.folder / name).unlink(missing_ok=True)
-        if len(earlier.open) == 1:
-            [case_id] = earlier.open
+        if len(still_open) == 1:
+            [case_id] = still_open
             if case_id in self.suspects:  # which clears the others
                 self.suspects = []
             self.add(complete(earlier.blamed(case_id)))
             self.fatal.add(case_id)
         else:
-            self.suspects = list(dict.fromkeys([*self.suspects, *earlier.open]))
+            self.suspects = list(dict.fromkeys([*self.suspects, *still_open]))
         self._resumptions += 1
         self._pending += self._resumed_line()
         self.flush(sync=True)
+        if self._writable:
+            self._discard_outputs()
+
+    def _adopt(self, stored: Iterable[CaseResult]) -> list[str]:
+        """Take over what a full disk or damage has kept from the journal. Returns who is open."""
+        still_open, chosen = list(self.earlier.open), {case.id for case in self.selected}
+        for case in stored:
+            ours = self.results.get(case.id)
+            if case.id not in chosen or case.verdict == "not-run":
+                continue
+            if ours and (ours.rounds or 0) >= (case.rounds or 0):
+                continue
+            if case.verdict == "crash" and case.id in (*still_open, *self.suspects):
+                continue  # only `recover`'s guess
+            still_open = [each for each in still_open if each != case.id]
+            if case.round is None:
+                self.add(case)
+            else:
+                self.results.reset(case.id, case)
+                self._pending += _line("rounds", case=case.to_json())
+        return still_open
+
+    def _retry(self) -> bool:
+        """Withdraw the results that the environment may have spoilt. True if there were any."""
+        earlier = self.earlier
+        if earlier.complete and self.run.get("profile") == "soak":
+            return False  # its time is spent
+        spoilt = ("error", "inconclusive") if earlier.wedged else ("error",)
+        ids = [
+            case_id
+            for case_id, (result, _) in self.results.latest.items()
+            if result.verdict in spoilt and (earlier.complete or case_id not in self._retried)
+        ]
+        for case_id in ids:
+            self.withdraw(case_id)
+        if ids:
+            self._retried.update(ids)
+            self._pending += _line("retried", ids=ids)
+            self.remark(
+                f"--resume ran {count(len(ids), 'case')} again, from {ids[0]} on, for want of a "
+                "verdict. The journal has what happened at first."
+            )
+        return bool(ids)
 
     def _resumed_line(self) -> bytes:
         return _line(
@@ -189,15 +255,22 @@ class Journal:
 
     def add(self, result: CaseResult) -> None:
         """The line waits for the next event or `flush`: a write to a shared folder is slow."""
-        soaked = result.round is not None
-        self.results[result.id] = (
-            merge_rounds(self.results.get(result.id), result) if soaked else result
-        )
+        self.results.add(result)
+        self._surprise_unwritten |= result.surprise
         self._pending += _line("result", case=result.to_json())
         if result.id in self.suspects:
             self.suspects.remove(result.id)
-        if soaked and self._growth + len(self._pending) > COMPACT_BYTES:
+        if result.round is not None and self._growth + len(self._pending) > COMPACT_BYTES:
             self._compact()
+
+    def withdraw(self, case_id: str) -> CaseResult | None:
+        """Take back a case's result, or in a soak its latest round, and return that."""
+        if case_id not in self.results.latest:
+            return None
+        result, earlier = self.results.latest[case_id]
+        self.results.reset(case_id, earlier)
+        self._pending += _line("withdrawn", id=case_id, earlier=earlier and earlier.to_json())
+        return result
 
     def flush(self, sync: bool = False) -> None:
         lines, self._pending = self._pending, b""
@@ -207,6 +280,7 @@ class Journal:
                 lines = lines[os.write(self._file, lines) :]
             if sync and self._writable:
                 os.fdatasync(self._file)
+            self._surprise_unwritten &= not self._writable
         except OSError as error:
             self._give_up(error)
 
@@ -218,23 +292,23 @@ class Journal:
 
     def end(self) -> None:
         """Nothing that happens later concerns this device."""
-        self._ended = self._ended or _now()
+        self._ended = self._ended or now()
 
-    def snapshot(
-        self, deviations: Iterable[Deviation] = (), required: Sequence[str] = ()
-    ) -> DeviceResults:
+    def snapshot(self, required: Sequence[str] = ()) -> DeviceResults:
         cases = [self.results.get(case.id, case) for case in self.selected]
         complete = self.stopped is None and all(case.verdict != "not-run" for case in cases)
-        run = {**self.run, "finished": self._ended or _now(), "complete": complete}
-        run.update(_story(self.remarks, self._resumptions))
+        run = {**self.run, "finished": self._ended or now(), "complete": complete}
+        run.update(_story(self.remarks, self._resumptions, self.earlier.damage(self.results)))
         if not complete:
             run["stopped"] = self.stopped or "The run ended before every case had run."
-        return DeviceResults(
-            self.device, run, self.facts, cases, stale(deviations, cases), unmet(required, cases)
-        )
+        missed = unmet(required, cases)
+        return DeviceResults(self.device, run, self.facts, cases, unmet_requirements=missed)
 
     def close(self, results: DeviceResults) -> None:
         self._append("end", complete=results.run["complete"], finished=results.run["finished"])
+        if not (self._writable or self._surprise_unwritten):
+            with contextlib.suppress(OSError):
+                (self.folder / OUT_OF_ROOM).touch()
         self._writable = False
         os.close(self._file)
         write_results(self.folder, results)
@@ -246,6 +320,7 @@ class Journal:
         lines += [] if self._heading.endswith(selected) else [selected]
         lines += [_line("rounds", case=result.to_json()) for result in self.results.values()]
         lines += [_line("remark", text=text) for text in self.remarks]
+        lines += [_damage_line(self.earlier), _line("retried", ids=sorted(self._retried))]
         lines += [self._resumed_line()] if self._resumptions else []
         self._growth, self._pending = 0, b""
         try:

@@ -1,9 +1,9 @@
-"""Telling the kernel's reports of its own bugs from a driver's ordinary chatter."""
+"""Telling the kernel's reports of bugs and hardware faults from a driver's ordinary chatter."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 REPORTED = "The kernel reported"
 _MOST_LINES = 120
@@ -20,14 +20,47 @@ _HEADLINES = (
     r"INFO: trying to register non-static key",
     r"Kernel panic - ",
 )
-_REPORT = "|".join(_HEADLINES)
+# Faults of an adapter. A refused command or an error completion is none: cases cause those.
+_MLX5 = (
+    r"device's health compromised|Fatal error \d+ detected|Health issue observed",
+    r"synd 0x[0-9a-f]+: |PCI slot is unavailable|health recovery failed",
+    r"No done completion|timeout\. Will cause a leak of a command resource",
+    r"failed, status internal error",
+)
+_MLX4 = (
+    r"Internal error (mark was )?detected|device is going to be reset",
+    r"command 0x[0-9a-f]+ (timed out|failed: fw status = 0x1\b)",
+    r"Unhandled FATAL WARNING|Thermal Threshold was exceeded|EQ overrun on EQN",
+)
+_ADAPTER_FAULTS = (
+    rf"(infiniband )?mlx5_\w+[ :].*({'|'.join(_MLX5)})",
+    rf"mlx4_\w+[ :].*({'|'.join(_MLX4)})",
+    r"DMAR: ?\[(DMA (Read|Write)|INTR-REMAP)",
+    r"(\S+ \S+: )?AMD-Vi: Event logged \[",
+    r"arm-smmu\S* .*(Unhandled context fault|Unexpected global fault|event 0x[0-9a-f]+ received)",
+    r"EEH: Frozen PHB",
+)
+_REPORT = "|".join((*_HEADLINES, *_ADAPTER_FAULTS))
+_PCI_FUNCTION = r"\b([0-9a-f]{2}):[0-9a-f]{2}\.[0-7]\b"
 # What differs from one occurrence to the next.
-_ACCIDENTS = r"CPU: \d+ PID: \d+ |, CPU#\d+: .*|\+0x[0-9a-f]+/0x[0-9a-f]+"
+_ACCIDENTS = r"CPU: \d+ PID: \d+ |, CPU#\d+: .*|\+0x[0-9a-f]+/0x[0-9a-f]+|\d+:\(pid \d+\):"
 
 
 def report_in(line: str) -> str | None:
     """The line without its accidents, if a report begins with it."""
     return re.sub(_ACCIDENTS, "", line).strip() if re.match(_REPORT, line.lstrip()) else None
+
+
+def bus_of(text: str) -> str | None:
+    """Of the first PCI address. An adapter's functions share their bus, as they do its firmware."""
+    found = re.search(_PCI_FUNCTION, text)
+    return found[1] if found else None
+
+
+def is_anothers_fault(line: str, buses: Collection[str]) -> bool:
+    """Whether it tells of a device, such as a graphics card, that is on none of these buses."""
+    bus = bus_of(line) if buses and re.match("|".join(_ADAPTER_FAULTS), line.lstrip()) else None
+    return bus is not None and bus not in buses
 
 
 def is_lockup(line: str) -> bool:

@@ -13,6 +13,8 @@ VERDICTS = (
 )
 FAILURES = ("fail", "hang", "crash")
 JUDGED = ("pass", "fail", "observed")
+# Joins a failure's sentence to that of a hang or crash that followed it.
+IN_TEARDOWN = "Then, in teardown,"
 
 
 @dataclass
@@ -27,7 +29,7 @@ class CaseResult:
     measurements: dict[str, Any] = field(default_factory=dict)
     evidence: dict[str, Any] = field(default_factory=dict)
     duration: float | None = None
-    # The expectation that covers this failure: its cause, source, link and intermittence.
+    # The expectation that covers this failure: its cause, its source and so on.
     known: dict[str, Any] | None = None
     # In a soak: the round that this result comes from, how many ran, and how they ended.
     round: int | None = None
@@ -51,6 +53,12 @@ class DeviceResults:
     stale_expectations: list[dict[str, Any]] = field(default_factory=list)
     unmet_requirements: list[str] = field(default_factory=list)
     unmatched_expectations: list[dict[str, Any]] = field(default_factory=list)
+    missing_features: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        name, port = self.device["name"], self.device.get("port", 1)
+        return str(name) if port == 1 else f"{name}:{port}"
 
     def counts(self) -> dict[str, int]:
         counts = Counter(case.verdict for case in self.cases)

@@ -6,42 +6,34 @@ import json
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+from conformance.results.checking import ENTRY, LARGEST_FILE, Malformed, case_from, checked, texts
 from conformance.results.data import plain
 from conformance.results.folder import JOURNAL, RESULTS, FolderError
-from conformance.results.model import FAILURES, FORMAT, VERDICTS, CaseResult, DeviceResults
+from conformance.results.journal import recover
+from conformance.results.model import FORMAT, DeviceResults
 
-LARGEST_FILE = 256 << 20
 _HEAD_BYTES = 1 << 16
 _DEEPEST = 4  # reports/DATE/GUEST/HOST/DEVICE
-_NUMBER = (int, float)
-_NAMES = {str: "text", int: "a whole number", bool: "true or false", list: "a list"}
-_CASE = {
-    **dict.fromkeys(("id", "rule", "verdict", "message", "observed"), str),
-    **dict.fromkeys(("params", "measurements", "evidence", "known", "round_verdicts"), dict),
-    **{"controls": list, "duration": _NUMBER, "round": int, "rounds": int},
-}
 _RUN = {
     **dict.fromkeys(("suite_version", "profile", "lab", "started", "finished", "stopped"), str),
-    **{"remarks": list, "seed": int, "selection": dict, "complete": bool, "strict": bool},
+    **{
+        "remarks": list,
+        "damage": list,
+        "seed": int,
+        "selection": dict,
+        "complete": bool,
+        "strict": bool,
+    },
 }
 _TOP = {
     **dict.fromkeys(("device", "run", "facts"), dict),
     **dict.fromkeys(("cases", "unmet_requirements"), list),
-    **dict.fromkeys(("stale_expectations", "unmatched_expectations"), list),
+    **dict.fromkeys(("stale_expectations", "unmatched_expectations", "missing_features"), list),
 }
-_ENTRY = {
-    **dict.fromkeys(("cause", "source", "link", "reason"), str),
-    **{"passed": int, "rules": list, "intermittent": bool},
-}
-_CASE_FIELDS = {field.name for field in fields(CaseResult)}
-
-
-class _Malformed(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -99,8 +91,6 @@ def read(file: Path) -> DeviceResults:
 
 
 def _recovered(file: Path) -> Any:
-    from conformance.results.journal import recover
-
     return json.loads(json.dumps(recover(file.parent).to_json()))
 
 
@@ -116,7 +106,7 @@ def _parse(file: Path) -> Any:
     try:
         return json.loads(raw)
     except RecursionError:
-        _refuse(file, "is nested too deeply to be a results file")
+        _refuse(file, "is nested too deeply to be a results file, at more than 100 levels")
     except ValueError as error:
         cure = "Copy it again."
         if file.with_name(JOURNAL).exists():
@@ -138,78 +128,35 @@ def from_json(data: Any, file: Path) -> DeviceResults:
     if type(version) is not int or version != FORMAT or not {"device", "cases"} <= set(data):
         _refuse(file, "is not a results file of rdma-conformance")
     try:
-        return _results(_checked(data, "the file", _TOP, ("device", "cases")))
-    except _Malformed as error:
+        return _results(checked(data, "the file", _TOP, ("device", "cases")))
+    except Malformed as error:
         _refuse(file, f"is damaged: {error}", "Copy it again, or repeat the run.")
 
 
 def _results(top: dict[str, Any]) -> DeviceResults:
     kinds = {"name": str, "provider": str, "port": int}
-    device = _checked(top["device"], "device", kinds, ("name", "provider"))
-    cases = [_case(data, f"case {number}") for number, data in enumerate(top["cases"], 1)]
+    device = checked(top["device"], "device", kinds, ("name", "provider"))
+    cases = [case_from(data, f"case {number}") for number, data in enumerate(top["cases"], 1)]
     seen: set[str] = set()
     for case in cases:
         if case.id in seen:
-            raise _Malformed(f"the case {case.id[:200]!r} is there twice")
+            raise Malformed(f"the case {case.id[:200]!r} is there twice")
         seen.add(case.id)
-    run = plain(_checked(top.get("run", {}), "run", _RUN))
+    run = plain(checked(top.get("run", {}), "run", _RUN))
     run["complete"] = run.get("complete", True) and all(c.verdict != "not-run" for c in cases)
     if not run["complete"]:
         run.setdefault("stopped", "The run ended before every case had run.")
 
-    def entries(key: str, needed: str) -> list[dict[str, Any]]:
-        return [
-            plain(_checked(entry, key, _ENTRY, ("cause", "source", needed)))
-            for entry in top.get(key, ())
-        ]
+    def entries(key: str, *needed: str) -> list[dict[str, Any]]:
+        return [plain(checked(each, key, ENTRY, ("source", *needed))) for each in top.get(key, ())]
 
     return DeviceResults(
         plain(device),
         run,
         plain(top.get("facts", {})),
         cases,
-        stale_expectations=entries("stale_expectations", "passed"),
-        unmet_requirements=_texts(top.get("unmet_requirements", ())),
-        unmatched_expectations=entries("unmatched_expectations", "reason"),
+        stale_expectations=entries("stale_expectations", "cause", "passed"),
+        unmet_requirements=texts(top.get("unmet_requirements", ())),
+        unmatched_expectations=entries("unmatched_expectations", "cause", "reason"),
+        missing_features=entries("missing_features", "feature", "reason", "cases"),
     )
-
-
-def _case(data: Any, where: str) -> CaseResult:
-    given = _checked(data, where, _CASE, ("id", "rule", "verdict"))
-    case = CaseResult(**{key: value for key, value in given.items() if key in _CASE_FIELDS})
-    if case.verdict not in VERDICTS:
-        raise _Malformed(f"{where} has the unknown verdict {case.verdict[:40]!r}")
-    if not 0 <= (case.duration or 0) < 1e9:
-        raise _Malformed(f"{where} has an impossible duration")
-    if case.known is not None:
-        known = _checked(case.known, f"{where}, known", _ENTRY, ("cause", "source"))
-        case.known = plain(known) if case.verdict in FAILURES else None
-    _checked(case.round_verdicts, where, dict.fromkeys(case.round_verdicts, int))
-    # Compact results leave the parameters to the id.
-    row = (part.partition("=") for part in "".join(case.id.split("/", 2)[2:]).split(","))
-    params = case.params or {key: value for key, equals, value in row if equals}
-    case.params = dict(zip(params, _texts(params.values())))
-    case.controls = _texts(case.controls)
-    case.measurements, case.evidence = plain(case.measurements), plain(case.evidence)
-    return case
-
-
-def _texts(values: Iterable[Any]) -> list[str]:
-    return [value if isinstance(value, str) else str(plain(value)) for value in values]
-
-
-def _checked(
-    data: Any, where: str, kinds: dict[str, Any], needed: Iterable[str] = ()
-) -> dict[str, Any]:
-    """The object without its nulls."""
-    if not isinstance(data, dict):
-        raise _Malformed(f"{where} is not an object")
-    present = {key: value for key, value in data.items() if value is not None}
-    for key in needed:
-        if key not in present:
-            raise _Malformed(f"{where} has no {key}")
-    for key, value in present.items():
-        if key in kinds and not isinstance(value, kinds[key]):
-            wanted = _NAMES.get(kinds[key], "an object" if kinds[key] is dict else "a number")
-            raise _Malformed(f"in {where}, {key[:40]} is not {wanted}")
-    return present

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import operator
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 Version = tuple[int, ...]
 
+# The facts that are versions, and how many of their numbers name a branch.
+BRANCH_NUMBERS = {"kernel": 2, "rdma_core": 1, "firmware": 2}
 COMPARISONS = {
     ">=": operator.ge,
     "<=": operator.le,
@@ -24,6 +27,33 @@ def parse_version(text: str) -> Version | None:
     """The leading numbers, without a package's epoch or a distribution's suffix."""
     match = re.match(rf"(?:[0-9]+:)?{_NUMBERS}", text.strip().lower())
     return tuple(map(int, match[1].split("."))) if match else None
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+def parse_release(text: str) -> Version | None:
+    """A version that is nothing but its numbers."""
+    return parse_version(text) if re.fullmatch(_NUMBERS, text.strip().lower()) else None
+
+
+def lacks_fix(version: Version, fixes: Sequence[Version], branch_numbers: int) -> bool:
+    """A fix is in its release, the rest of that branch, and everything after the newest fix."""
+    version += (0,) * max(map(len, fixes))
+    return version < max(fixes) and not any(
+        version[:branch_numbers] == (fix + (0,) * branch_numbers)[:branch_numbers]
+        and version >= fix
+        for fix in fixes
+    )
+
+
+def upstream_kernel(release: str, build: str) -> str:
+    """Debian 12 and earlier call every kernel X.Y.0, and give the real release in `uname -v`."""
+    packaged = re.search(r" Debian ([0-9]+\.[0-9]+)(\.[0-9]+)-", build)
+    if packaged and release.startswith(f"{packaged[1]}.0-"):
+        return packaged[1] + packaged[2]
+    return release
 
 
 @dataclass(frozen=True)
@@ -51,4 +81,4 @@ class VersionRange:
         )
 
     def __str__(self) -> str:
-        return ", ".join(sign + ".".join(map(str, bound)) for sign, bound in self.bounds)
+        return ", ".join(sign + dotted(bound) for sign, bound in self.bounds)

@@ -1,8 +1,11 @@
+import errno
+import io
 import ipaddress
 import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +13,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conformance.lab import command, qemu, soft
+from conformance.cli import main
+from conformance.lab import command, machine, qemu, soft
 from conformance.lab.guests import GUESTS
 from conformance.lab.host import child, require_tool, termination_as_interrupt
 from conformance.lab.image import Image
@@ -142,7 +146,7 @@ PANIC = """\
 """
 
 
-def dies_in(case):
+def dies_in(case, cause="the guest's kernel panicked (Fatal exception in interrupt)"):
     """A boot that leaves what `run` would, if the kernel panicked in this case."""
 
     def boot(out):
@@ -153,7 +157,7 @@ def dies_in(case):
         journal.resume(lambda result: result)
         journal.start(f"a.b/{case}", 1)
         (out / "console.log").write_text(PANIC)
-        return GuestDied("", "the guest's kernel panicked (Fatal exception in interrupt)")
+        return GuestDied("", cause)
 
     return boot
 
@@ -166,6 +170,55 @@ def test_reboots_are_bounded_and_each_leaves_its_console_and_its_cause(lab, tmp_
     results = json.loads((tmp_path / "rxe0/results.json").read_text())
     assert results["counts"] == {"crash": 3, "not-run": 6}
     assert all("NULL pointer" in case["message"] for case in results["cases"][:3])
+
+
+@pytest.mark.parametrize(
+    ("status", "complaints"), [(-9, ""), (0, "terminating on signal 15"), (1, "Out of memory")]
+)
+def test_the_end_of_qemu_is_the_labs_error(lab, tmp_path, status, complaints):
+    lab.endings = [
+        dies_in(case, why_it_ended("the guest", status, "", complaints)) for case in (0, 1)
+    ]
+    assert command.run_lab([], [], tmp_path, reboots=1) == 3
+    results = json.loads((tmp_path / "rxe0/results.json").read_text())
+    assert results["counts"] == {"error": 2, "not-run": 7}
+    assert "QEMU" in results["cases"][0]["message"]
+
+
+class Unwritable(io.StringIO):
+    def write(self, _text):
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+
+def test_the_lab_goes_on_when_nobody_reads_its_output(lab, tmp_path, monkeypatch):
+    def boot(out):
+        machine._print_to_stdout("progress")
+        machine._print_to_stderr("progress")
+        return dies_in(0)(out)
+
+    lab.endings = [boot]
+    for stream in ("stdout", "stderr"):
+        monkeypatch.setattr(sys, stream, Unwritable())
+    assert command.run_lab([], [], tmp_path, reboots=0) == 1
+
+
+def test_the_lab_on_a_full_disk_says_so_and_leaves_no_stale_report(
+    lab, tmp_path, monkeypatch, capsys
+):
+    def full(_descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def boot(out):
+        death = dies_in(0)(out)
+        (out / "rxe0/junit.xml").write_text("green")
+        monkeypatch.setattr(os, "fsync", full)
+        return death
+
+    lab.endings = [boot]
+    assert main(["lab", "--out", str(tmp_path), "--reboots", "0"]) == 3
+    errors = capsys.readouterr().err
+    assert "No space left" in errors and "Traceback" not in errors
+    assert os.listdir(tmp_path / "rxe0") == ["journal.jsonl"]
 
 
 def test_a_guest_that_dies_outside_any_case_is_no_clean_pass(lab, tmp_path):

@@ -14,6 +14,7 @@ from conformance.results.standing import TIMING_DEPENDENT, Standing
 from conformance.rules import catalogue
 
 ONE, OTHER = "cq.one-shot/a", "cq.one-shot/b"
+UNJUDGED = ("unsupported", "inconclusive", "error", "not-run", "absent")
 ENDINGS = {
     **{verdict: case(ONE, verdict) for verdict in VERDICTS},
     "known": case(ONE, "fail", known=KNOWN),
@@ -36,9 +37,10 @@ def filled(difference):
         ("known", "crash", "regressions"),
         *((old, "pass", "fixes") for old in ("fail", "hang", "known")),
         ("yes", "no", "observations"),
-        *(("pass", new, "notes") for new in ("flaky", "inconclusive", "error", "absent")),
+        ("pass", "flaky", "notes"),
+        *((old, new, "lost_cases") for old in ("pass", "yes", "known", "hang") for new in UNJUDGED),
+        ("unsupported", "error", "notes"),
         *((old, "fail", "notes") for old in ("absent", "not-run", "known", "hang")),
-        *(("fail", new, "notes") for new in ("unsupported", "absent", "not-run")),
         ("flaky", "pass", "notes"),
         ("fail", "known", None),
         ("absent", "pass", None),
@@ -48,10 +50,10 @@ def test_one_case_of_a_rule_changes(old, new, kind):
     runs = [results(*filter(None, [ENDINGS[name], case(OTHER)])) for name in (old, new)]
     difference = compare(*runs)
     assert filled(difference) == ([kind] if kind else [])
-    assert difference.is_worse == (kind == "regressions")
+    assert difference.is_worse == (kind in ("regressions", "lost_cases"))
 
 
-@pytest.mark.parametrize("new", ["unsupported", "inconclusive", "error", "not-run", "absent"])
+@pytest.mark.parametrize("new", UNJUDGED)
 def test_a_rule_that_is_no_longer_judged_is_lost(new):
     difference = compare(results(case(ONE)), results(*filter(None, [ENDINGS[new]])))
     assert list(difference.lost) == ["cq.one-shot"] and difference.is_worse
@@ -61,7 +63,38 @@ def test_one_race_may_miss_its_window_but_not_all_of_several():
     hit = [case(name, measurements=race()) for name in (ONE, OTHER)]
     missed = [case(name, "inconclusive", measurements=race()) for name in (ONE, OTHER)]
     assert filled(compare(results(hit[0]), results(missed[0]))) == ["notes"]
-    assert filled(compare(results(*hit), results(*missed))) == ["lost"]
+    assert filled(compare(results(*hit), results(*missed))) == ["lost", "lost_cases"]
+
+
+def test_only_timing_excuses_a_race():
+    hit = [case(name, measurements=race()) for name in (ONE, OTHER)]
+    assert compare(results(*hit), results(hit[0], case(OTHER, "error"))).is_worse
+
+
+def test_lost_rows_are_grouped_by_their_reason(cli):
+    rows = [f"cq.one-shot/a/rq={rq},n={n}" for rq in ("own", "srq") for n in range(3)]
+    save(results(*map(case, rows)), Path("old"))
+    lacking = [case(row, "unsupported", message="It has no SRQ.") for row in rows[3:]]
+    save(results(*map(case, rows[:2]), case(rows[2], "error"), *lacking), Path("new"))
+    done = cli("diff", "old", "new")
+    assert done.status == 1 and "4 cases no longer judged" in done.out
+    assert "unsupported: 3 cases of cq.one-shot\n      It has no SRQ." in done.out
+    assert "error: 1 case of cq.one-shot" in done.out
+
+
+@pytest.mark.parametrize("verdict", ["unsupported", "error", "not-run"])
+def test_two_runs_that_judged_nothing_are_no_clean_diff(cli, verdict):
+    save(results(case(ONE, verdict)), Path("run"))
+    assert cli("diff", "run", "run").status == 3
+
+
+def test_a_granted_size_that_falls_is_shown(cli):
+    for name, inline in ("old", 512), ("new", 0):
+        granted = {"granted": {"inline": inline, "send_sge": 32}}
+        save(results(case(ONE, measurements=granted)), Path(name))
+    done = cli("diff", "old", "new")
+    assert done.status == 1 and "inline 512 -> 0: 1 case" in done.out
+    assert cli("diff", "new", "old").status == 0
 
 
 @pytest.mark.parametrize("rule", TIMING_DEPENDENT)

@@ -11,7 +11,8 @@ from made_up import HOSTILE, KNOWN, case, results, save, varied
 
 from conformance.config.providers import load_expectations
 from conformance.render.draft import draft
-from conformance.results.expectations import Deviation, explanation, unmatched
+from conformance.results.entries import Deviation
+from conformance.results.expectations import explanation, unmatched
 from conformance.rules import catalogue
 
 ONE = "cq.one-shot/a/n=1"

@@ -46,7 +46,8 @@ def test_only_a_whole_run_is_called_whole(made, words):
 
 
 def test_a_run_s_remarks_are_passed_on():
-    assert Overview(results(remarks=["No kernel log."])).remarks == ["Remark: No kernel log."]
+    made = results(case("cq.one-shot/a"), remarks=["No kernel log."])
+    assert Overview(made).remarks == ["Remark: No kernel log."]
 
 
 def test_two_hundred_failures_are_one_cause_with_a_bug_report():

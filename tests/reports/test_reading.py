@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from made_up import case, race, results, save, varied
 
 import conformance
-from conformance.commands.report import render_run
 from conformance.render.draft import draft
 from conformance.render.files import write_reports
+from conformance.render.folders import render_run
 from conformance.render.reference import compact
 from conformance.results.diff import Difference, compare
 from conformance.results.folder import FolderError

@@ -97,6 +97,8 @@ def note(name, text=""):
     with open(Path(__file__).parents[3] / name, "a") as file:
         file.write(f"{text}\\n")
 
+def noted(name): return (Path(__file__).parents[3] / name).exists()
+
 def printk(text): note("kmsg", text)
 """
 
@@ -152,13 +154,13 @@ class Sandbox:
         self.write(f"conformance/suites/{area}/__init__.py", "")
         self.write(f"conformance/suites/{area}/test_it.py", PRELUDE + textwrap.dedent(source))
 
-    def start(self, module, *arguments, env=None, cwd=None):
+    def start(self, module, *arguments, env=None, cwd=None, stdout=subprocess.PIPE):
         clean = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "RDMA_"))}
         return subprocess.Popen(
             [sys.executable, "-m", module, *arguments],
             cwd=cwd or self.root,
             env={**clean, "PYTHONPATH": str(self.root), **(env or {})},
-            stdout=subprocess.PIPE,
+            stdout=stdout,
             stderr=subprocess.PIPE,
             text=True,
         )

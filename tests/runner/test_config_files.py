@@ -8,12 +8,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from conformance.config.entries import DEVIATION_KEYS, FEATURE_KEYS
 from conformance.config.errors import UsageError
 from conformance.config.flags import FLAGS, add_flags
 from conformance.config.options import Options, parse_duration, parse_options
 from conformance.config.ports import PortName
 from conformance.config.providers import (
-    ENTRY_KEYS,
     load_expectations,
     load_provider,
     load_providers,
@@ -109,14 +109,18 @@ VALUES = st.sampled_from(
 
 
 @seeded
-@given(st.dictionaries(st.sampled_from([*ENTRY_KEYS, *PEER_KEYS]), VALUES), st.binary(max_size=40))
+@given(
+    st.dictionaries(st.sampled_from([*DEVIATION_KEYS, *FEATURE_KEYS, *PEER_KEYS]), VALUES),
+    st.binary(max_size=40),
+)
 def test_any_file_is_read_or_refused_with_its_name(saved, values, noise):
     def lines(keys, **given):
         pairs = {**given, **{key: value for key, value in values.items() if key in keys}}
         return "".join(f"{key} = {value}\n" for key, value in pairs.items())
 
-    entry = "[[deviation]]\n" + lines(ENTRY_KEYS, rule='"cq.*"', cause='"x"')
-    for content in (entry, "[peer.x]\n" + lines(PEER_KEYS), lines(PEER_KEYS), noise):
+    entry = "[[deviation]]\n" + lines(DEVIATION_KEYS, rule='"cq.*"', cause='"x"')
+    feature = "[[feature]]\n" + lines(FEATURE_KEYS, name='"srq"')
+    for content in (entry, feature, "[peer.x]\n" + lines(PEER_KEYS), lines(PEER_KEYS), noise):
         for load in (load_site, lambda path: load_expectations(path, catalogue())):
             try:
                 load(saved(content))
@@ -140,7 +144,14 @@ def test_any_file_is_read_or_refused_with_its_name(saved, values, noise):
         ("[peer.far]\nssh_config = 'absent'", "not a file"),
         ("# nothing", "holds no settings"),
         ("format = 2", "Upgrade"),
+        ("a = " + "[" * 100_000, "nests more than 16 brackets"),
+        ("a = " + "{a=" * 100_000, "nests more than 16 brackets"),
+        ("a." * 20_000 + "a = 1", "more than 16 dotted parts"),
+        ("[" + '"a" . ' * 20_000 + "a]", "more than 16 dotted parts"),
+        ("[defaults]\nmtu = 0x" + "f" * 100_000, "more than 1000 characters"),
+        ("a = " + '"\\' * 100_000, "not valid TOML"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_a_mistake_in_a_site_file_names_its_cure(saved, text, words):
     with pytest.raises(UsageError, match=re.escape(words)):
@@ -161,11 +172,29 @@ def test_a_mistake_in_a_site_file_names_its_cure(saved, text, words):
         (ENTRY + "verdict = 'error'", "fail, hang, crash"),
         (ENTRY + "message = '('", "not a regular expression"),
         (ENTRY + "traffic = 'loopback'", "Did you mean looped back?"),
+        (ENTRY + f"message = '{'(' * 2000}{')' * 2000}'", "message nests more than 100 groups"),
+        (ENTRY + f"seen = '{'(?:' * 2000}'", "seen nests more than 100 groups"),
+        (ENTRY + "expires = '01/02/2027'", "year-month-day"),
+        (ENTRY + "expires = '2027-02-30'", "year-month-day"),
+        (ENTRY + "fixed_in = '6.13'", "expected a table"),
+        (ENTRY + "fixed_in.kernel = [6.10]", 'in "quotes"'),
+        (ENTRY + "fixed_in.kernel = '<6.13'", "is not a release"),
+        ("[[feature]]\nname = 'atomic'", "Did you mean atomics?"),
+        ("[[feature]]\nkernel = '6'", "name is missing"),
+        ("[[feature]]\nname = 'srq'\nabsent = true", "cause is missing"),
     ],
+    ids=lambda text: text[-30:],
 )
 def test_a_mistake_in_an_expectation_names_its_cure(saved, text, words):
     with pytest.raises(UsageError, match=re.escape(words)):
         load_expectations(saved(text), catalogue())
+
+
+@pytest.mark.parametrize("quote", ['"', "'", '"""', "'''"])
+def test_text_and_comments_count_towards_no_limit(saved, quote):
+    text = "a.[{" * 2000
+    entry = f"# {text}\n{ENTRY}link = {quote}{text}{quote}\nmessage = '{'[(]' * 200}'"
+    assert load_expectations(saved(entry), catalogue())[0].link == text
 
 
 def test_a_provider_is_known_by_its_driver_and_a_stranger_by_its_own_name(saved):
@@ -190,7 +219,9 @@ def test_a_provider_declares_promises_and_modes(saved):
 def test_the_shipped_provider_files_load_and_name_real_cases():
     providers = load_providers(catalogue())
     assert {"mlx4", "mlx5"} <= {provider.name for provider in providers}
-    check_reach([entry for provider in providers for entry in provider.deviations])
+    check_reach(
+        [entry for provider in providers for entry in (*provider.deviations, *provider.features)]
+    )
 
 
 def parse(*words):

@@ -1,5 +1,7 @@
 """The kernel's log as a second verdict, and devices that stop working."""
 
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -29,6 +31,21 @@ REPORTS = [
     "general protection fault, probably for non-canonical address 0xdead: 0000 [#1] SMP",
     "Unable to handle kernel paging request at virtual address ffff0000",
     "UBSAN: shift-out-of-bounds in drivers/x/qp.c:9:3",
+    "mlx5_core 0000:01:00.0: poll_health:825:(pid 0): device's health compromised - reached miss",
+    "mlx5_core 0000:01:00.0: poll_health:810:(pid 0): Fatal error 1 detected",
+    "mlx5_core 0000:01:00.0: print_health_info:423:(pid 0): Health issue observed, firmware",
+    "mlx5_core 0000:01:00.1: print_health_info:398:(pid 0): synd 0x1: firmware internal error",
+    "mlx5_core 0000:01:00.0: wait_func:1:(pid 9): X(0x5) timeout. Will cause a leak of a command "
+    "resource",
+    "mlx5_core 0000:01:00.0: CREATE_QP(0x500) op_mod(0x0) failed, status internal error(0x1)",
+    "mlx4_core 0000:01:00.0: Internal error detected:",
+    "mlx4_core 0000:01:00.0: command 0x19 timed out (go bit not cleared)",
+    "mlx4_core 0000:01:00.0: command 0x5 failed: fw status = 0x1",
+    "DMAR: [DMA Read NO_PASID] Request device [01:00.0] fault addr 0xf000 [fault reason 0x06]",
+    "mlx5_core 0000:01:00.0: AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x0011 address=0x0]",
+    "AMD-Vi: Event logged [IO_PAGE_FAULT device=01:00.0 domain=0x0011 address=0x0]",
+    "arm-smmu-v3 arm-smmu-v3.0.auto: event 0x10 received:",
+    "arm-smmu 5000000.iommu: Unhandled context fault: fsr=0x402, iova=0x0",
 ]
 CHATTER = [
     "infiniband mlx5_0: dump_cqe:277:(pid 9): WC error: 4, Message: local protection error",
@@ -39,6 +56,13 @@ CHATTER = [
     "traps: python3[77] general protection fault ip:7f sp:7f error:0 in libx.so",
     "siw: loading out-of-tree module taints kernel.",
     "Call Trace:",
+    "mlx5_core 0000:01:00.0: CREATE_QP(0x500) op_mod(0x0) failed, status bad parameter(0x3)",
+    "mlx5_core 0000:01:00.0: cq_err_event_notifier:1:(pid 0): CQ error on CQN 0x4, syndrome 0x1",
+    "mlx5_core 0000:01:00.0: firmware version: 16.35.3006",
+    "mlx4_core 0000:01:00.0: command 0x19 failed: fw status = 0x10",
+    "mlx4_core 0000:01:00.0: CQ overrun on CQN 000085",
+    "DMAR: IOMMU enabled",
+    "AMD-Vi: Interrupt remapping enabled",
 ]
 
 
@@ -56,6 +80,18 @@ def test_every_kind_of_report_is_known_and_reads_the_same_each_time():
     assert not any(map(report_in, CHATTER))
     assert report_in(WARNING) == "WARNING: at drivers/x/qp.c:12 x_destroy [x]"
     assert report_in(REPORTS[1]) == "WARNING: drivers/x/qp.c:12 at x_destroy [x]"
+
+
+def test_a_fault_of_a_device_that_is_no_rdma_adapter_is_only_logged():
+    fault = b"3,1,5,-;DMAR: [DMA Read NO_PASID] Request device [00:02.0] fault addr 0x0"
+    assert interpret([fault], buses={"00", "81"}).report
+    heard = interpret([fault], buses={"81"})
+    assert heard.report is None and "DMAR" in heard.log
+
+
+def test_the_sample_unit_may_read_the_log():
+    page = (Path(__file__).parents[2] / "docs/nightly.md").read_text()
+    assert "\nAmbientCapabilities=CAP_SYSLOG\n" in page
 
 
 def test_a_report_in_a_flood_is_kept():

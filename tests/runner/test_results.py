@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from conformance.render.case import describe
 from conformance.results import journal
 from conformance.results.data import plain
-from conformance.results.expectations import Deviation, explanation, stale
+from conformance.results.entries import Deviation
+from conformance.results.expectations import explanation, stale
 from conformance.results.folder import FolderError, device_folder_name
 from conformance.results.model import FAILURES, VERDICTS, CaseResult, DeviceResults, merge_rounds
 from conformance.results.status import exit_status, unmet
@@ -111,7 +112,11 @@ def test_the_exit_status(cases, strict, complete):
     verdicts = {case.verdict for case in cases}
     if any(case.verdict in FAILURES and (strict or not case.known) for case in cases):
         expected = 1
-    elif complete and "error" not in verdicts and verdicts & {"pass", "fail", "observed"}:
+    elif (
+        complete
+        and "error" not in verdicts
+        and (verdicts & {"pass", "fail"} or verdicts == {"observed"})
+    ):
         expected = 0
     else:
         expected = 3
@@ -166,7 +171,9 @@ def test_the_journal_of_a_soak_stays_small_and_loses_no_round(tmp_path, monkeypa
     log.close(log.snapshot())
 
     text = (tmp_path / "journal.jsonl").read_text()
-    folded, *later = [event["case"] for event in map(json.loads, text.splitlines()[2:-1])]
+    folded, *later = [
+        event["case"] for event in map(json.loads, text.splitlines()) if "case" in event
+    ]
     assert len(text) < 3000
     assert (folded["verdict"], folded["round"], folded["rounds"] + len(later)) == ("fail", 7, 200)
 
