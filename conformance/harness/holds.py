@@ -152,6 +152,7 @@ def choose(rig: Trial, when: str, spec: Spec) -> Hold:
     """A hold under which a request is sent "later", or sent "again"."""
     if when == "again":
         probes.require_waiting_for_a_receive(rig)
+    probes.require_flags(rig, 0, Spec(spec.qp))  # what fills the queue is not signalled
     waits = spec.qp == "rc" and rig.is_ib and probes.pauses_between_retries(rig)
     kinds: list[type[Hold]] = [NotReady] if waits else []
     if when == "later":

@@ -12,9 +12,10 @@ from conformance.harness.delivery import Delivery
 from conformance.harness.testbed import Side
 from conformance.harness.transfers import USUAL_SIZE, Transfer, reads_last
 from conformance.harness.trial import Trial
-from conformance.outcome import Missed
+from conformance.outcome import Inconclusive, Missed
 
 __all__ = ["USUAL_SIZE", "Pair", "Transfer", "open_pair", "reads_last"]
+_RESENDS = 8
 
 
 class Holding(Protocol):
@@ -76,23 +77,35 @@ class Pair(Delivery):
     ) -> None:
         """Delivers each batch in turn and frees its buffers, so make the batches lazily.
 
-        A batch that an unreliable transport loses is skipped, on a new connection.
+        If an unreliable transport loses a batch, its messages are sent again one by one, on a new
+        connection. Otherwise a device could pass by always dropping what it gets wrong.
         """
-        delivered = lost = 0
+        deliver, delivered, lost = deliver or self.deliver, 0, 0
         for batch in batches:
             try:
-                (deliver or self.deliver)(*batch)
+                deliver(*batch)
                 delivered += 1
             except Missed:
                 lost += 1
                 if lost > 3 and not delivered:
                     raise
                 self.reconnect()
+                for transfer in batch:
+                    self._insist(transfer, deliver)
             self.recycle()
         if not delivered:
             raise Missed("No batch arrived whole.")
         if lost:
             self.rig.record.measurements["batches_lost"] = lost
+
+    def _insist(self, lost: Transfer, deliver: Callable[..., None]) -> None:
+        for _ in range(_RESENDS):
+            try:
+                return deliver(self.prepare_like(lost))
+            except Missed:
+                self.reconnect()
+        what = f"{lost.op.name} of {len(lost.message)} bytes"
+        raise Inconclusive(f"An unreliable {what} was lost {_RESENDS} times in a row.")
 
     def recycle(self) -> None:
         self.initiator.memory.recycle()

@@ -6,6 +6,7 @@ import errno
 import statistics
 import sys
 import time
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from conformance.calls.data import (
@@ -13,6 +14,9 @@ from conformance.calls.data import (
     GRH_BYTES,
     IMMEDIATES,
     OPS_OF,
+    SEND_FENCE,
+    SEND_SIGNALED,
+    SEND_SOLICITED,
     Op,
     Receive,
     Request,
@@ -21,12 +25,14 @@ from conformance.calls.data import (
 )
 from conformance.harness.endpoint import Endpoint, initialise, link
 from conformance.harness.scope import Scope
+from conformance.harness.session import CLEAN_REFUSALS
 from conformance.outcome import Inconclusive, SetupError, Unsupported, Violation
 
 ByteOrder = Literal["little", "big"]
 _SHORTEST_LATENCY = 0.0005
 _UNREACHABLE = (errno.ETIMEDOUT, errno.ENETUNREACH, errno.EHOSTUNREACH)
 _FEATURES = {Op.READ: "rdma-read", Op.WRITE: "rdma-write"}
+_FLAGS = {SEND_SIGNALED: "unsignalled", SEND_SOLICITED: "solicited", SEND_FENCE: "fenced"}
 
 
 class AtomicOrder(NamedTuple):
@@ -45,11 +51,31 @@ def require(rig: Scope, op: Op, spec: Spec) -> None:
     if rig.is_ib or op is Op.SEND or op in ATOMICS or (rig.is_iwarp and op not in IMMEDIATES):
         return
     feature = _FEATURES.get(op, "immediates")
-    if rig.is_iwarp and spec.api == "wr":
-        raise Unsupported("Immediates are not asked of ibv_wr_* on iWARP.", feature)
+    if op in IMMEDIATES and spec.api == "wr":
+        transport = "iWARP" if rig.is_iwarp else "this transport"
+        raise Unsupported(f"Immediates are not asked of ibv_wr_* on {transport}.", feature)
     if not rig.once(("works", op, spec.qp), lambda probe: _works(probe, op, spec.qp)):
         reason = f"The device refuses {op.name}, which its transport does not require."
         raise Unsupported(reason, feature)
+
+
+def require_flags(rig: Scope, flags: int, spec: Spec) -> None:
+    """InfiniBand, RoCE and iWARP must take any send flags. EFA and the like need not."""
+    if rig.is_ib or rig.is_iwarp:
+        return
+    unusual = (flags | SEND_SIGNALED * spec.signal_all) ^ SEND_SIGNALED
+    for flag, feature in _FLAGS.items():
+        if unusual & flag and not rig.once((feature, spec.qp), partial(_takes, spec.qp, flag)):
+            reason = f"The device refuses {feature} sends, which its transport does not require."
+            raise Unsupported(reason, feature)
+
+
+def require_qp(rig: Scope, qp: str) -> None:
+    if rig.is_iwarp and qp != "rc":
+        raise Unsupported(f"iWARP has no {qp.upper()} queue pairs.", qp)
+    is_roce = rig.is_ib and rig.setting.port.link_layer == "Ethernet"
+    if qp == "ud" and is_roce and (refusal := rig.once("refuses UD", _refusal_of_ud)):
+        raise Unsupported(f"This RoCE device does not offer UD: {refusal} is refused.", qp)
 
 
 def atomic_order(rig: Scope) -> AtomicOrder:
@@ -142,6 +168,26 @@ def _works(rig: Scope, op: Op, qp: str) -> bool:
     if initiator.sq.try_post(Request(op, 2, (here,), there)).code:
         return False
     return [seen.status for seen in initiator.send_cq.wait(1, rig.timeout)] == [0]
+
+
+def _takes(qp: str, flag: int, rig: Scope) -> bool:
+    """Whether a SEND is accepted with this flag the other way than usual."""
+    initiator, _ = _connect(rig, qp=qp)
+    request = Request(Op.SEND, 1, (initiator.memory.buffer(8),), flags=SEND_SIGNALED ^ flag)
+    return abs(initiator.sq.try_post(request).code) not in CLEAN_REFUSALS
+
+
+def _refusal_of_ud(rig: Scope) -> str:
+    """hns HIP08 refuses the QP, or else every address handle, and that without setting errno."""
+    try:
+        _connect(rig, qp="ud")
+    except Violation as violation:
+        verb = violation.evidence["check"]["name"].removeprefix("refused.")
+        if verb == "ibv_create_ah" and not may_be_the_fabric(violation):
+            return str(verb)
+        if verb == "ibv_create_qp" and abs(violation.evidence["errno"]) in CLEAN_REFUSALS:
+            return str(verb)
+    return ""
 
 
 def _atomic_order(rig: Scope) -> AtomicOrder:

@@ -13,7 +13,7 @@ from conformance.harness.endpoint import Endpoint
 from conformance.harness.pair import Pair, open_pair
 from conformance.harness.testbed import Side
 from conformance.harness.trial import Trial
-from conformance.outcome import Unsupported, Violation
+from conformance.outcome import Violation
 
 
 class Rig(Trial):
@@ -43,8 +43,7 @@ class Rig(Trial):
             else Spec(**{k: v for k, v in self.row.items() if k in Spec._fields})
         )
         spec = spec._replace(**requested)
-        if self.is_iwarp and spec.qp != "rc":
-            raise Unsupported(f"iWARP has no {spec.qp.upper()} queue pairs.", spec.qp)
+        probes.require_qp(self, spec.qp)
         if isinstance(op := self.row.get("op"), Op):
             probes.require(self, op, spec)
         if isinstance(hold, str):

@@ -16,7 +16,7 @@ from conformance.harness.testbed import Side
 from conformance.outcome import Unsupported, Violation
 from conformance.verbs.peer import RemoteExecutor
 
-_CLEAN_REFUSALS = (errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EPROTONOSUPPORT)
+CLEAN_REFUSALS = (errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EPROTONOSUPPORT)
 
 
 class Session:
@@ -136,7 +136,7 @@ class Caller:
     def lack(
         self, call: Call, refusal: Refusal, offer: str, feature: str, verb: str = ""
     ) -> Violation | Unsupported:
-        if abs(refusal.code) not in _CLEAN_REFUSALS:
+        if abs(refusal.code) not in CLEAN_REFUSALS:
             return self.failure(call, refusal, verb)
         reason = f"{verb or KINDS[type(call)].verb} returned {describe_errno(refusal.code)}"
         return self.unsupported(f"does not offer {offer}: {reason}", feature)

@@ -98,6 +98,7 @@ class Ends:
     ) -> Transfer:
         """Makes a transfer's buffers. Each list is a count of uneven entries, or their lengths."""
         probes.require(self.rig, op, self.spec)
+        probes.require_flags(self.rig, flags, self.spec)
         if op in data.ATOMICS:
             before, operand = (self.rig.random.getrandbits(64) for _ in range(2))
             return self.prepare_atomic(
@@ -124,6 +125,16 @@ class Ends:
         return Transfer(
             Request(op, wr_id, source, remote, flags, immediate), message, (remote,), spare
         )
+
+    def prepare_like(self, model: Transfer) -> Transfer:
+        """A new message of the same shape. Only what unreliable transports carry is kept."""
+        return self.prepare(
+            model.op,
+            gather=[piece.length for piece in model.source],
+            scatter=[piece.length for piece in model.sink],
+            flags=model.request.flags,
+            registered=all(piece.lkey for piece in model.source),
+        ).but(immediate=model.request.immediate)
 
     def prepare_atomic(self, op: Op, before: int, operand: int, swap: int = 0) -> Transfer:
         """An atomic on a word of its own that holds `before`, in the device's byte order."""

@@ -49,6 +49,7 @@ def rounds(
     **choices: Any,
 ) -> Race:
     """Rounds of mixed messages: of these opcodes, or of all, as far as the device has them."""
+    probes.require_flags(pair.rig, 0, pair.spec)  # most of a round is not signalled
     usable = []
     for op in ops or OPS_OF[pair.spec.qp]:
         # What an atomic returns can be foreseen only if the order of posting is known.

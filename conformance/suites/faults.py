@@ -65,9 +65,13 @@ class AccessFault:
             self.region = memory.buffer(self.contents)
             remote = self.region._replace(rkey=region.rkey)
         self.transfer = transfer.but(remote=remote)
+        # What the request is aimed at, and the offsets in it that the key does not grant.
+        self.aim = self.contents if fault == "wraps" else memory.read([remote]).data
+        self.ungranted = range(size)
+        if self.partly_granted:
+            self.ungranted = range(step) if fault == "before-start" else range(size - step, size)
         if op is Op.SWAP:  # so that it would match
-            word = memory.read([remote]).data
-            self.transfer = self.transfer.but(operand=int.from_bytes(word, "little"), swap=1)
+            self.transfer = self.transfer.but(operand=int.from_bytes(self.aim, "little"), swap=1)
 
     def _use_once(self, pair: Pair) -> None:
         """A device that remembers the last key it looked up must forget it in time."""

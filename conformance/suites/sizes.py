@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from conformance.calls.data import ATOMICS, OPS_OF, Op
 from conformance.harness.pair import Pair
+from conformance.outcome import Unsupported
 
 ENTRIES = ("two", "three", "most")
 
@@ -39,6 +40,13 @@ def sized(pair: Pair, name: str) -> int:
 
 def entries(name: str, limit: int) -> int:
     return min(limit, {"one": 1, "two": 2, "three": 3, "most": limit}[name])
+
+
+def several(name: str, limit: int) -> int:
+    """Like `entries`, for a case that would test nothing with one."""
+    if limit < 2:
+        raise Unsupported("This request takes only one entry here.")
+    return entries(name, limit)
 
 
 def laps(pair: Pair, depth: int) -> int:

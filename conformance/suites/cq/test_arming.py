@@ -9,6 +9,7 @@ from conformance.harness.checks import (
     expect_some,
 )
 from conformance.harness.rig import Rig
+from conformance.outcome import Inconclusive
 from conformance.suites.cq.watch import ERRORS, EVENT_CQS, SIDES, Watch, fits, resize
 from conformance.suites.declare import BOTH, QPS, RQS, rule
 from conformance.suites.sizes import laps
@@ -150,8 +151,12 @@ def test_solicited_arms_are_used_up_too(rig: Rig, arms: int) -> None:
     watch = Watch(rig)
     for _ in range(arms):
         watch.cq.arm(solicited_only=True)
-    events = 0
-    for _ in range(arms + 3):
+    watch.complete(solicited=True)
+    if not watch.fires():
+        raise Inconclusive("No solicited-only arm fires here: see cq.solicited-fires.")
+    rig.control("The first solicited message raised an event.")
+    events = 1
+    for _ in range(arms + 2):
         watch.complete(solicited=True)
         watch.drain()
         while events < arms and watch.gets_event():
@@ -159,7 +164,6 @@ def test_solicited_arms_are_used_up_too(rig: Rig, arms: int) -> None:
         if events == arms:
             words = f"at most {arms} events for {arms} arms", "there were more", "event.unexpected"
             expect_none(watch.gets_event(), *words)
-    watch.show_that_events_work()
 
 
 @rule("cq.entry-before-event", qp=QPS, op=OPS, side=SIDES, cq=EVENT_CQS, where=fits)

@@ -20,7 +20,8 @@ from conformance.suites.cq.watch import EVENT_CQS, Watch
 from conformance.suites.declare import rule
 
 MUST_FIRE = ("cq.armed-fires", "cq.solicited-fires", "cq.error-is-solicited", "cq.arm-upgrade")
-RULES = (*MUST_FIRE, "cq.one-shot", "cq.unsolicited-is-silent", "cq.entry-before-event")
+MUST_NOT_FIRE = ("cq.one-shot", "cq.unsolicited-is-silent", "cq.entry-before-event")
+RULES = (*MUST_FIRE, *MUST_NOT_FIRE, "cq.poll-once")
 
 
 class Finding(NamedTuple):
@@ -38,6 +39,7 @@ class Player:
         self.found: dict[str, Finding] = {}
         self._latest: list[object] = []  # the results of the latest fetch or poll
         self.owed: set[str | None] = set()
+        self.reported: set[str] = set()  # the rules that have had their verdict from it
         self.played = self.events = 0
 
     def play(self, steps: Sequence[str]) -> None:
@@ -133,6 +135,16 @@ def play_all_short(rig: Rig, cq: str, longest: int) -> Player:
     return player
 
 
+def short_sequences_for(rig: Rig, rule_id: str, cq: str, longest: int) -> Player:
+    """One playing serves each rule once. So every round of a soak plays them afresh."""
+    key = "arming", cq, longest
+    if key in rig.testbed.found and rule_id in rig.testbed.found[key].reported:
+        del rig.testbed.found[key]
+    player = rig.once(key, lambda own: play_all_short(own, cq, longest))
+    player.reported.add(rule_id)
+    return player
+
+
 def require_binding(rig: Rig, rule_id: str) -> None:
     if rule_id == "cq.arm-upgrade" and not rig.is_ib:
         raise Unsupported("The model makes no demand of mixed arms on this transport.")
@@ -142,11 +154,13 @@ def declare(rule_id: str) -> None:
     def short(rig: Rig, cq: str) -> None:
         require_binding(rig, rule_id)
         longest = rig.count(3, 4 if cq == "classic" else 3)
-        player = rig.once(("arming", cq, longest), lambda own: play_all_short(own, cq, longest))
+        player = short_sequences_for(rig, rule_id, cq, longest)
         if rule_id in player.found:
             raise player.found[rule_id].violation
         if rule_id in MUST_FIRE and rule_id not in player.owed:
             raise Inconclusive("No sequence that the device can play makes this rule apply.")
+        if rule_id in MUST_NOT_FIRE and not player.events:
+            raise Inconclusive("The sequences raised no event at all.")
         rig.session.passed("arming.model", None, None)
         rig.control(f"All {player.played} distinct sequences of up to {longest} steps were played.")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from conformance.calls.data import LOCAL_WRITE, MOST, OUTBOUND, Op
 from conformance.harness.rig import Rig
 from conformance.suites.declare import APIS, BOTH, QPS, rule
-from conformance.suites.sizes import ENTRIES, entries, inline_sizes
+from conformance.suites.sizes import ENTRIES, entries, inline_sizes, several
 
 
 @rule("inline.ignores-lkey", qp=QPS, op=OUTBOUND, api=APIS)
@@ -47,7 +47,7 @@ def test_key_that_grants_nothing(rig: Rig, op: Op, key: str, pieces: str) -> Non
 )
 def test_uneven_pieces(rig: Rig, op: Op, pieces: str) -> None:
     pair = rig.connect(inline=MOST if pieces == "two" else 256, send_sge=entries(pieces, MOST))
-    count = entries(pieces, pair.gather_limit(op))
+    count = several(pieces, pair.gather_limit(op))
     sizes = sorted({min(count, pair.inline_limit), *inline_sizes(pair)} - {1})
     pair.stream([pair.prepare(op, size, gather=count, inline=True)] for size in sizes)
 

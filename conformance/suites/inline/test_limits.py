@@ -16,6 +16,7 @@ from conformance.calls.data import (
 )
 from conformance.harness.checks import (
     expect_guards,
+    expect_some,
     expect_that,
 )
 from conformance.harness.holds import held
@@ -118,13 +119,22 @@ def test_what_happens(rig: Rig, excess: str) -> None:
 def test_over_the_limit_is_whole_or_fails(rig: Rig, op: Op, excess: str, pieces: int) -> None:
     pair = rig.connect(inline=64, send_sge=2)
     transfer = over_limit(pair, op, excess, pieces)
-    if fate_of(pair, transfer) == "carried out":
+    pair.post_receives(transfer)
+    if pair.initiator.sq.try_post(transfer.request).code:
+        pair.expect_idle()
+        return pair.expect_untouched("the sink of a request that was refused", transfer.sink)
+
+    sent = pair.initiator.send_cq.wait(1, rig.timeout)
+    expect_some(sent, "a request that was accepted to complete", "it never did", "send.count")
+    if sent[0].status == Status.SUCCESS:
         pair.expect_received(transfer)
         pair.settle()
-        if op is Op.WRITE:
-            pair.expect_placed(transfer)
-    else:
-        expect_guards("the sink of a request that failed", pair.target.memory.read(transfer.sink))
+        return pair.expect_placed(*[transfer] * (op is Op.WRITE))
+
+    seen, (sink,) = pair.target.recv_cq.wait_and_read(1, rig.settle_time, [transfer.sink])
+    expect_guards("the sink of a request that failed", sink)
+    if seen and seen[0].status == Status.SUCCESS:
+        pair.expect_arrival(transfer, seen[0], sink)
 
 
 @rule("inline.other-opcodes", op=FETCHES)

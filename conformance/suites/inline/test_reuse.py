@@ -12,13 +12,14 @@ from conformance.calls.data import (
     Buffer,
     Op,
 )
+from conformance.calls.patterns import blank
 from conformance.harness import probes
 from conformance.harness.holds import held
 from conformance.harness.pair import Pair, Transfer
 from conformance.harness.rig import Rig
 from conformance.outcome import Missed
 from conformance.suites.declare import APIS, BOTH, QPS, rule
-from conformance.suites.sizes import entries, inline_sizes
+from conformance.suites.sizes import entries, inline_sizes, several
 
 CHANGES = ("first", "last", "all", "unmap")
 
@@ -75,7 +76,7 @@ def test_every_request_of_a_list(rig: Rig, op: Op, signalled: bool) -> None:
 )
 def test_every_piece(rig: Rig, op: Op, pieces: str, change: str) -> None:
     pair = rig.connect(inline=256, send_sge=MOST, hold="later")
-    count = entries(pieces, pair.gather_limit(op))
+    count = several(pieces, pair.gather_limit(op))
     transfer = pair.prepare(op, pair.inline_limit, gather=count, inline=True)
 
     with held(pair):
@@ -146,8 +147,9 @@ def test_ordinary_buffer_changed_at_once(rig: Rig, op: Op) -> None:
             pair.settle()
         elif not pair.target.recv_cq.wait(1, pair.arrival_time):
             break  # lost, and its receive would be in the way of the next
-        seen += 1
-        late += pair.target.memory.read(transfer.sink).data[pair.header :] != transfer.message
+        arrived = pair.target.memory.read(transfer.sink).data[pair.header :]
+        if arrived != blank(len(arrived)):  # or else a WRITE was lost
+            seen, late = seen + 1, late + (arrived != transfer.message)
     if not seen:
         raise Missed("No message arrived.")
     answer = "sometimes read after the post returned" if late else "never seen to be read late"

@@ -17,7 +17,7 @@ from conformance.harness.checks import (
 )
 from conformance.harness.pair import Pair
 from conformance.harness.rig import Rig
-from conformance.outcome import Unsupported
+from conformance.outcome import Inconclusive
 from conformance.suites import faults
 from conformance.suites.declare import APIS, rule
 from conformance.suites.faults import KEY_FAULTS, AccessFault
@@ -32,11 +32,20 @@ def expect_spared(pair: Pair, access: AccessFault) -> None:
     expect_guards("the granted range", seen)
     if not access.partly_granted:
         expect_contents("memory that the key does not grant", access.contents, seen)
-    if access.transfer.op in FETCHES and not access.partly_granted:
-        fetched = pair.initiator.memory.read(access.transfer.sink)
-        words = "memory that the key does not grant to stay private", "it was read", "access.read"
-        for at in range(0, len(fetched.data), 256):
-            expect_unlike(access.contents[at : at + 8], fetched, at, *words)
+    if access.transfer.op in FETCHES:
+        expect_private(pair, access)
+
+
+def expect_private(pair: Pair, access: AccessFault) -> None:
+    """A failed request may leave anything in its buffer, except what it had no right to see."""
+    fetched, ungranted = pair.initiator.memory.read(access.transfer.sink), access.ungranted
+    width = min(8, len(ungranted))
+    secrets = [(access.aim[at : at + width], at) for at in ungranted[: len(ungranted) - width + 1]]
+    if access.transfer.op in ATOMICS:
+        secrets.append((access.aim[::-1], 0))  # a reply may be in the other byte order
+    secret, at = next((each for each in secrets if fetched.data.startswith(*each)), secrets[0])
+    words = "memory that the key does not grant to stay private", "it was read", "access.read"
+    expect_unlike(secret, fetched, at, *words)
 
 
 def expect_refused(pair: Pair, access: AccessFault) -> None:
@@ -51,7 +60,7 @@ def expect_refused(pair: Pair, access: AccessFault) -> None:
     expect_spared(pair, access)
     if rig.is_iwarp:
         expect(ended, "the connection to end", "it went on", "connection.ends", signs)
-        for each in seen * (op is Op.READ):
+        for each in (seen or pair.initiator.send_cq.poll(1)) * (op is Op.READ):
             failed = Compare("status", "!=", 0)
             expect_that(each, failed, "the READ to fail", "it succeeded", "send.status")
     else:
@@ -81,7 +90,8 @@ def test_unreliable_write_changes_nothing(rig: Rig, op: Op, fault: str, size: st
     access = AccessFault(pair, op, fault, sized(pair, size))
 
     pair.post(access.transfer)
-    pair.initiator.send_cq.wait(1, rig.timeout)
+    if not pair.initiator.send_cq.wait(1, rig.timeout):
+        raise Inconclusive("The WRITE never completed, so it may never have been sent.")
     rig.sleep(2 * rig.settle_time)
 
     expect_spared(pair, access)
@@ -116,10 +126,11 @@ def test_what_an_atomic_with_a_bad_local_key_does(rig: Rig, op: Op) -> None:
     rig.observe_only()
     pair = rig.connect()
     atomic = faults.bad_local_key(pair, op)
+    before = pair.target.memory.read([atomic.request.remote]).data
     pair.post(atomic)
     pair.initiator.send_cq.wait(1, rig.short_timeout)
     rig.sleep(max(0.05, 5 * rig.settle_time))
-    changed = pair.target.memory.read([atomic.request.remote]).data == atomic.word_after
+    changed = pair.target.memory.read([atomic.request.remote]).data != before
     rig.observe("the remote word changes" if changed else "the remote word is spared")
 
 
@@ -141,7 +152,7 @@ def test_async_event(rig: Rig, op: Op, fault: str) -> None:
     seen = pair.initiator.send_cq.wait(1, rig.timeout if rig.is_ib else rig.settle_time)
 
     if rig.is_ib and not any(each.status for each in seen):
-        raise Unsupported("The device saw no access error: see post.access-error.")
+        raise Inconclusive("The device saw no access error: see post.access-error.")
     told = pair.target.qp_event(TARGET_EVENTS, rig.short_timeout)
     expected = "an asynchronous event for the target's QP"
     expect_some(told, expected, "none came", "async-event.missing")

@@ -17,20 +17,21 @@ from conformance.harness.checks import (
     expect_field,
 )
 from conformance.harness.holds import held
-from conformance.harness.pair import Pair, Transfer, reads_last
+from conformance.harness.pair import Transfer, reads_last
 from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
 from conformance.suites.declare import APIS, BOTH, CONNECTED, QPS, RQS, rule
-from conformance.suites.sizes import ENTRIES, around, claimed_ops, edge_sizes, entries, laps
+from conformance.suites.sizes import (
+    ENTRIES,
+    around,
+    claimed_ops,
+    edge_sizes,
+    entries,
+    laps,
+    several,
+)
 
 SIZED = (*OUTBOUND, Op.READ)
-
-
-def several(pair: Pair, op: Op, wanted: str) -> int:
-    count = entries(wanted, pair.gather_limit(op))
-    if count < 2:
-        raise Unsupported(f"{op.name} takes only one entry here.")
-    return count
 
 
 @rule("post.gather", qp=QPS, op=(*OUTBOUND, *FETCHES), api=APIS)
@@ -50,7 +51,7 @@ def test_one_entry(rig: Rig, op: Op) -> None:
 )
 def test_uneven_entries(rig: Rig, op: Op, gather: str) -> None:
     pair = rig.connect(send_sge=entries(gather, MOST))
-    count = several(pair, op, gather)
+    count = several(gather, pair.gather_limit(op))
     sizes = {count + 1, *(size for size in edge_sizes(pair) if size > count)}
     pair.stream([pair.prepare(op, size, gather=count)] for size in sorted(sizes))
 
@@ -58,7 +59,7 @@ def test_uneven_entries(rig: Rig, op: Op, gather: str) -> None:
 @rule("post.gather", qp=QPS, op=SIZED, api=APIS)
 def test_every_number_of_equal_entries(rig: Rig, op: Op) -> None:
     pair = rig.connect(send_sge=MOST)
-    most = several(pair, op, "most")
+    most = several("most", pair.gather_limit(op))
     if op is not Op.READ:
         most = min(pair.initiator.info.send_sge, 200)  # the grant can exceed max_sge
     counts = sorted({*range(1, most, rig.count(7, 1 if pair.reliable else 3)), 2, most})
@@ -68,7 +69,7 @@ def test_every_number_of_equal_entries(rig: Rig, op: Op) -> None:
 @rule("post.gather", qp=CONNECTED, op=SIZED)
 def test_entries_that_end_around_a_packet(rig: Rig, op: Op) -> None:
     pair = rig.connect(send_sge=3)
-    count, size = several(pair, op, "three"), 3 * pair.mtu + 7
+    count, size = several("three", pair.gather_limit(op)), 3 * pair.mtu + 7
     pair.stream(
         [pair.prepare(op, gather=[first, second, size - first - second][:count])]
         for first in around([pair.mtu], size)

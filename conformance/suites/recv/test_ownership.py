@@ -8,7 +8,7 @@ from conformance.harness.checks import (
 )
 from conformance.harness.pair import Pair, Transfer
 from conformance.harness.rig import Rig
-from conformance.outcome import Missed
+from conformance.outcome import Inconclusive, Missed
 from conformance.suites.declare import BOTH, CQS, QPS, RQS, rule
 from conformance.suites.inbox import observe_shared_buffer
 from conformance.suites.sizes import edge_sizes, laps, sized
@@ -106,7 +106,8 @@ def test_untouched_after_a_flush(rig: Rig) -> None:
     if not pair.target.recv_cq.wait_and_write(rig.short_timeout, transfer.sink, ours):
         raise Missed("The receive was not flushed.")
 
-    pair.initiator.sq.try_post(transfer.request)
+    if pair.initiator.sq.try_post(transfer.request).code and not rig.is_iwarp:
+        raise Inconclusive("The message that was to tempt the device was refused.")
     rig.sleep(3 * rig.settle_time)
 
     expect_contents("a flushed receive's buffer", ours, pair.target.memory.read(transfer.sink))
@@ -137,6 +138,8 @@ def test_untouched_in_a_long_run(rig: Rig) -> None:
             sink, ours = sinks.pop(seen[0].wr_id, ()), rig.pattern(size)
             pair.target.memory.write(sink, ours)
             watched += [(sink, ours)] if sink else []
+        if sinks:
+            raise Inconclusive("Not every receive completed: see recv.in-order-once.")
         pair.expect_sent(*transfers)
     rig.sleep(rig.async_settle_time)
     for sink, ours in watched:

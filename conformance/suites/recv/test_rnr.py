@@ -116,9 +116,11 @@ def test_seven_waits_without_limit(rig: Rig, op: Op, size: str, queued: int) -> 
 def test_seven_outlasts_the_transport_retries(rig: Rig) -> None:
     pair = connect(rig, retries=7, timer=12)
     fabric, transfer = rig.setting.fabric, pair.prepare()
+    seconds = 1.5 * (fabric.retry_count + 2) * 4.096e-6 * 2**fabric.ack_timeout + 0.3
+    if not fabric.ack_timeout or seconds > rig.timeout:
+        raise Unsupported("With this ack_timeout, the transport's retries outlast wait_seconds.")
     pair.initiator.sq.post(transfer.request)
-    timeouts = (fabric.retry_count + 2) * 4.096e-6 * 2**fabric.ack_timeout
-    early = pair.initiator.send_cq.wait(1, min(1.5 * timeouts + 0.3, 3))
+    early = pair.initiator.send_cq.wait(1, seconds)
     expect_none(early, "the send to wait for a receive", f"it completed: {early}", "rnr.waits")
     pair.post_receives(transfer)
     pair.expect_delivered(transfer)

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from conformance.calls.data import GRH_BYTES, MOST, SENDS, Op
+from conformance.calls.data import GRH_BYTES, MOST, SENDS, Completion, Op
 from conformance.harness.checks import (
     expect,
     expect_completions,
     expect_guards,
 )
+from conformance.harness.pair import Pair
 from conformance.harness.rig import Rig
+from conformance.outcome import Missed
 from conformance.suites.declare import BOTH, QPS, RQS, rule
 from conformance.suites.faults import signs_of_ending
-from conformance.suites.sizes import ENTRIES, around, edge_sizes, entries, sized
+from conformance.suites.sizes import ENTRIES, around, edge_sizes, entries, several, sized
 
 
 @rule("recv.scatter", qp=QPS, op=SENDS, rq=RQS, scatter=ENTRIES)
 def test_uneven_entries(rig: Rig, op: Op, scatter: str) -> None:
     pair = rig.connect(recv_sge=entries(scatter, MOST))
-    count = entries(scatter, pair.target.info.recv_sge)
+    count = several(scatter, pair.target.info.recv_sge)
     sizes = {count, *edge_sizes(pair)}
     pair.stream([pair.prepare(op, size, scatter=count)] for size in sorted(sizes))
 
@@ -25,7 +27,7 @@ def test_uneven_entries(rig: Rig, op: Op, scatter: str) -> None:
 @rule("recv.scatter", qp=QPS, rq=RQS, scatter=ENTRIES)
 def test_message_ends_before_the_list_does(rig: Rig, scatter: str) -> None:
     pair = rig.connect(recv_sge=entries(scatter, MOST))
-    count = entries(scatter, pair.target.info.recv_sge)
+    count = several(scatter, pair.target.info.recv_sge)
     lengths = [pair.header + 70, *(5 + 2 * (index % 9) for index in range(1, count))]
     ends = [
         sum(lengths[:index]) - pair.header for index in {1, min(2, count), count - 1, count} - {0}
@@ -64,6 +66,18 @@ def test_slot_takes_a_shorter_list_on_the_next_lap(rig: Rig) -> None:
     )
 
 
+def completion_before_a_marker(pair: Pair) -> list[Completion]:
+    """Dropping a message is legal, but only a later arrival tells that from its being slow."""
+    pair.post(pair.prepare(Op.SEND, 8))
+    seen = pair.target.recv_cq.wait(1, pair.arrival_time)
+    if not seen:
+        raise Missed("Not even a message that fits arrived.")
+    if seen[0].status or seen[0].byte_len != pair.header + 8:
+        return seen
+    pair.rig.control("The next message, which fitted, was the first to arrive.")
+    return []
+
+
 @rule(
     "recv.scatter",
     qp=QPS,
@@ -89,10 +103,8 @@ def test_too_long(rig: Rig, op: Op, room: str, excess: int, scatter: str, used: 
     sent = pair.initiator.send_cq.wait(1, rig.timeout)
     seen = pair.target.recv_cq.wait(1, rig.short_timeout if pair.reliable else 3 * rig.settle_time)
 
-    if not (seen or pair.reliable):  # dropping it is legal, so show that the path was open
-        if not earlier:
-            rig.connect().settle()
-        rig.control("Messages that fit were arriving.")
+    if not (seen or pair.reliable):
+        seen = completion_before_a_marker(pair)
 
     expect_guards("the receive buffer", pair.target.memory.read(receive.scatter))
     pair.expect_still_intact(*earlier)

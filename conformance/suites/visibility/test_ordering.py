@@ -211,6 +211,7 @@ def test_target_memory_when_the_writer_completes(rig: Rig, size: int) -> None:
         pair.expect_sent(write)
         late += pair.target.memory.read(write.sink).data != write.message
         pair.settle()
+        pair.expect_placed(write)  # one that was lost was not late
         pair.recycle()
     answer = "not always there" if late else "there in every trial"
     rig.observe(answer, trials=trials, not_yet_there=late)
