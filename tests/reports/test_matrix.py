@@ -67,3 +67,10 @@ def test_the_matrix_leads_with_what_changed(cli, tmp_path):
         "inline.gather",
     ]
     assert page.count("was: 1 pass") == 2
+
+
+def test_a_column_without_a_verdict_says_why(cli, tmp_path):
+    save(results(case("post.batch/a")), tmp_path / "run/rxe0")
+    save(results(case("post.batch/a", "error"), name="siw0"), tmp_path / "run/siw0")
+    cli("report", "run")
+    assert "<b>1 case ended in an error</b>" in (tmp_path / "run/matrix.html").read_text()

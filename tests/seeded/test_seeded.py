@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 
 from conformance.outcome import SetupError
+from conformance.results.reading import find
 from conformance.rules import AREAS, catalogue
 
 from . import legal, stability, table
@@ -25,6 +26,28 @@ SOURCE = "int f(void);\nint g(void)\n{\n\tx(1,\n\t  2);\n}\nint f(void)\n{\n\tx(
 @pytest.mark.guest
 def test_one_bug_of_each_area_is_caught(tmp_path):
     assert main(["score", "--once", f"--out={tmp_path}", *SAMPLE]) == 0
+
+
+@pytest.mark.guest
+@pytest.mark.long
+def test_no_blind_spot_has_come_back(tmp_path):
+    assert main(["blind-spots", "--once", f"--out={tmp_path}"]) == 0
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize(
+    ("run", "passing"),
+    [("efa", {"ud"}), pytest.param("hip08", {"rc", "uc"}, marks=pytest.mark.long)],
+)
+def test_a_device_that_lacks_much_is_judged_on_the_rest(tmp_path, run, passing):
+    ids = ",".join(variant.id for variant in legal.members(run))
+    cases = "post.gather/one_entry/*,op=send,api=post", "post.signalling/one_completion_frees*"
+    cases += ("cq.solicited-fires/solicited_among*,before=plain", "*/changed_buffer/qp=ud*")
+    command = ["python3", "-m", "conformance", "run", "--device", "rxe0", "--out", "/share/out"]
+    main(["under", f"--out={tmp_path}", ids, "--", *command, *(f"--case={each}" for each in cases)])
+    results = find(tmp_path / "out")[0].results.cases
+    assert {each.verdict for each in results} == {"pass", "unsupported"}
+    assert {each.params["qp"] for each in results if each.verdict == "pass"} == passing
 
 
 def test_the_sample_covers_each_area():
@@ -103,6 +126,13 @@ def test_a_variant_must_fire_and_show():
         "buffers-read-late never fired",
         "buffers-read-late changed no value of inline.plain-buffer-read-time",
     ]
+
+
+def test_a_variant_must_not_be_provoked_nor_leave_nothing_judged():
+    run = {"fired": {variant.id: 1 for variant in legal.members("efa")}, "cases": {}}
+    found = legal.problems("efa", run, run)
+    assert "no-remote-write was provoked" in found
+    assert "other-transport left no pass of post.gather" in found
 
 
 PASS, BLIND = {"verdict": "pass"}, {"verdict": "inconclusive"}

@@ -1,6 +1,7 @@
 """The model of arming admits legal logic, and names the rule that faulty logic breaks."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -173,3 +174,24 @@ def test_missing_entries_are_breaches():
     assert model.polled(at_once=0, in_all=1).rule == "cq.entry-before-event"
     model.complete(COMPLETE)
     assert model.polled(at_once=2, in_all=2).rule == "cq.poll-once"
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnknownMarkWarning")
+def test_each_round_of_a_soak_plays_the_short_sequences_afresh(monkeypatch):
+    from conformance.suites.cq import test_model as cases
+
+    played, found = [], {}
+
+    def play(rig, cq, longest):
+        played.append(SimpleNamespace(reported=set()))
+        return played[-1]
+
+    def once(key, find):
+        return found[key] if key in found else found.setdefault(key, find(rig))
+
+    monkeypatch.setattr(cases, "play_all_short", play)
+    rig = SimpleNamespace(testbed=SimpleNamespace(found=found), once=once)
+    for _ in range(3):
+        for rule in cases.RULES:
+            cases.short_sequences_for(rig, rule, "classic", 3)
+    assert [player.reported for player in played] == [set(cases.RULES)] * 3
