@@ -165,6 +165,8 @@ def find_targets(
             try:
                 targets.append(_target(request, probe, port, ports))
             except SetupError as error:
+                if options.device:
+                    raise
                 provider = provider_for(port.driver, request.providers).name
                 unusable.append(Untested(port, provider, str(error)))
     if not targets:

@@ -159,9 +159,8 @@ def test_a_full_disk_is_no_crash_of_the_open_cases(sandbox, jobs):
     assert verdicts(sandbox) == ["pass"] * 4
 
 
-@pytest.mark.parametrize("arguments", [[], ["--device", "fake0,fake1"]])
 @pytest.mark.parametrize("trouble", ["unusable", "unsupported"])
-def test_a_port_without_a_verdict_is_in_every_output(sandbox, trouble, arguments):
+def test_a_port_without_a_verdict_is_in_every_output(sandbox, trouble):
     problems = {"fake1": "It has no GID."} if trouble == "unusable" else {}
     sandbox.host(port(), port("fake1"), problems=problems)
     sandbox.cases("""
@@ -170,7 +169,7 @@ def test_a_port_without_a_verdict_is_in_every_output(sandbox, trouble, arguments
             if setting.port.device == "fake1":
                 raise Unsupported("It has no GID.")
     """)
-    done = sandbox.run(*arguments)
+    done = sandbox.run()
     assert done.returncode == 3 and "fake1" in done.stdout.splitlines()[-1]
     assert "It has no GID." in done.stdout
     for name in OUTPUTS:
