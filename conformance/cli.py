@@ -17,7 +17,7 @@ from conformance.render.refusal import guarded
 
 COMMANDS = {
     "run": "test this host's devices",
-    "lab": "test rxe and siw in a guest, with no RDMA hardware",
+    "lab": "test rxe and siw in a guest, or libmlx4 and libmlx5 on a model, with no hardware",
     "devices": "show this host's ports, and whether each can be tested",
     "list": "show the rules, or the cases",
     "explain": "show a rule's statement, basis, sources, cases and known deviations",
@@ -58,6 +58,13 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         metavar="NAME",
         help="the Debian release to boot; may be repeated",
     )
+    lab(
+        "--model",
+        action="append",
+        metavar="mlx5|mlx5-roce|mlx4",
+        help="run the real library over this software adapter, with no guest; may be repeated",
+    )
+    lab("--rdma-core", metavar="DIR", help="build this source tree, and test it on the models")
     lab("--two-guests", action="store_true", help="run the target in a second guest")
     lab("--loss", metavar="PERCENT", help="lose packets between two guests")
     lab("--reboots", metavar="N", help="resume a lost guest at most this often (default: 30)")

@@ -12,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from conformance.lab.adapter import AdapterLost, model_folder, take_notes
 from conformance.plugin import internals
 from conformance.plugin.child import Child, ChildLost
 from conformance.plugin.collect import JOB, Job
@@ -55,6 +56,7 @@ class Executor:
         # By port: the cases since the last sign of life, whose verdicts an outage would explain.
         self._unproven: defaultdict[str, list[str]] = defaultdict(list)
         self._kernel = KernelLog()
+        self._model, self._adapter_lost = model_folder(), False
         self._items: list[pytest.Item] = []
         self._numbers: dict[pytest.Item, int] = {}
         self._mine: list[pytest.Item] = []
@@ -254,7 +256,7 @@ class Executor:
         self._sink("wedged", label, f"{reason}, and carry on with --resume.")
 
     def _excuse_outage(self, job: Job) -> bool:
-        down = link_is_down(job.target.port)
+        down = self._adapter_lost or link_is_down(job.target.port)
         if down:
             unproven = self._unproven.pop(job.target.label, [])
             self._sink("outage", job.target.label, list(dict.fromkeys(unproven)))
@@ -279,7 +281,23 @@ class Executor:
             self._watch_peer(job, reply)
             if (output := child.output()) and result.verdict not in ("pass", "unsupported"):
                 result.evidence["output"] = output
+        result = self._ask_the_model(job, child, result)
         result.duration = round(time.monotonic() - began, 4)
+        return result
+
+    def _ask_the_model(self, job: Job, child: Child, result: CaseResult) -> CaseResult:
+        """No verdict stands, not even a pass, unless the adapter outlived the case."""
+        try:
+            notes = take_notes(self._model, child.pid) if self._model else []
+        except AdapterLost as lost:
+            self._adapter_lost = True
+            self.halted.add(job.target.label)
+            self._sink(
+                "stop", job.target.label, "The model's adapter is lost. --resume carries on."
+            )
+            return job.case.result("error", str(lost))
+        if notes and result.verdict in (*FAILURES, "error", "inconclusive"):
+            result.evidence["model"] = notes
         return result
 
     def _watch_peer(self, job: Job, reply: Reply) -> None:

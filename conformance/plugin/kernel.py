@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from conformance.lab.adapter import model_folder
 from conformance.results.kernel_log import bus_of, excerpt, is_anothers_fault, is_lockup, report_in
 
 DEVICE = "/dev/kmsg"
@@ -23,6 +24,8 @@ class Heard(NamedTuple):
 
 
 def why_unreadable() -> str | None:
+    if model_folder():
+        return None
     try:
         os.close(os.open(DEVICE, os.O_RDONLY | os.O_NONBLOCK))
     except OSError as error:
@@ -58,11 +61,11 @@ class KernelLog:
         self.ignore_lockups = False
         adapters = (link.resolve().name for link in Path(_RDMA_DEVICES).glob("*/device"))
         self._buses = set(filter(None, map(bus_of, adapters)))
-        try:
-            self._file: int | None = os.open(DEVICE, os.O_RDONLY | os.O_NONBLOCK)
-            os.lseek(self._file, 0, os.SEEK_END)
-        except OSError:
-            self._file = None
+        self._file: int | None = None
+        if not model_folder():  # this kernel has no part in a model
+            with suppress(OSError):
+                self._file = os.open(DEVICE, os.O_RDONLY | os.O_NONBLOCK)
+                os.lseek(self._file, 0, os.SEEK_END)
 
     def take(self) -> Heard:
         """What has been logged since the last call."""

@@ -21,8 +21,7 @@ BUILDS = {
     "thread": ("-fsanitize=thread",),
 }
 OPTIONS = {
-    # The layer is preloaded ahead of the sanitizer, and a scenario frees nothing.
-    "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0",
+    "ASAN_OPTIONS": "detect_leaks=0",  # a scenario frees nothing; the adapter is checked
     "TSAN_OPTIONS": "halt_on_error=1",
 }
 FATAL = "an_unknown_store_ends_the_adapter"
@@ -35,6 +34,16 @@ NOTES = {
     "inline_data_across_64_bytes_is_malformed": "crosses a 64-byte edge",
     "an_overrun_is_fatal": "overrun: 4 entries",
 }
+
+
+@cache
+def runtime_of(build):
+    """A sanitizer's library, which has to come ahead of the layer."""
+    if build == "plain":
+        return ""
+    return subprocess.check_output(
+        ["cc", f"-print-file-name=lib{build[0]}san.so"], text=True
+    ).strip()
 
 
 def scenarios(program):
@@ -65,7 +74,8 @@ def play(tmp_path_factory):
     def run(adapter, program, scenario, build="plain", **variables):
         environment = {**os.environ, **adapter.environment, **OPTIONS, **variables}
         # With all of a kernel's randomness, older sanitizers cannot place their shadow memory.
-        command = ["setarch", "-R", "env", f"LD_PRELOAD={environment.pop('LD_PRELOAD')}"]
+        preloaded = f"{runtime_of(build)} {environment.pop('LD_PRELOAD')}"
+        command = ["setarch", "-R", "env", f"LD_PRELOAD={preloaded}"]
         command += [compiled(program, build), scenario]
         return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
 
