@@ -15,7 +15,7 @@ from conformance.config.errors import UsageError
 from conformance.config.flags import FLAGS
 from conformance.config.options import Options, parse_choice, parse_number, parse_options
 from conformance.config.tables import parse_integer
-from conformance.lab.command import gravest, run_lab
+from conformance.lab.command import run_lab
 from conformance.lab.guests import DEFAULT_GUEST, GUESTS
 from conformance.lab.host import say
 from conformance.lab.model_run import run_models
@@ -27,8 +27,8 @@ from conformance.plugin.plain import remote_specs
 from conformance.plugin.plan import read_request
 from conformance.render.folders import render_run
 from conformance.results.folder import JOURNAL, link_latest, output_folder
-from conformance.results.status import NO_VERDICT, SURPRISE, WRONG_USAGE
-from conformance.verbs.discovery import require_pyverbs
+from conformance.results.status import NO_VERDICT, SURPRISE, WRONG_USAGE, gravest
+from conformance.verbs import discovery
 
 SET_BY_THE_LAB = {
     "soft": "The lab makes its own soft devices. Leave out --soft, and choose with --device.",
@@ -110,7 +110,7 @@ def _run_arguments(
 def _for_models(arguments: argparse.Namespace, names: list[str], tree: Path | None) -> Part | None:
     if not names:
         return None
-    require_pyverbs()
+    discovery.require_pyverbs()
     models = [MODELS[name] for name in names]
     libraries = build_tree(tree, [model.family for model in models]).environment if tree else {}
 

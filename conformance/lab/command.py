@@ -22,6 +22,7 @@ from conformance.outcome import SetupError
 from conformance.render import progress
 from conformance.render.summary import summarize
 from conformance.results.folder import RESULTS
+from conformance.results.status import gravest
 from conformance.results.wording import count
 
 _FRUITLESS_BOOTS = 2
@@ -89,13 +90,6 @@ def run_lab(
 
 def _cut_short(status: int | None, out: Path) -> int:
     return _SURPRISE if status == _SURPRISE or recovery.surprised(out) else _NO_VERDICT
-
-
-def gravest(statuses: Sequence[int]) -> int:
-    for status in (_SURPRISE, _USAGE):
-        if status in statuses:
-            return status
-    return _NO_VERDICT if any(statuses) else 0
 
 
 def run_command(job: Job, kinds: Sequence[str]) -> list[str]:

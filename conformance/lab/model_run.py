@@ -13,10 +13,9 @@ from pathlib import Path
 import conformance
 from conformance.lab import recovery
 from conformance.lab.adapter import running_model
-from conformance.lab.command import gravest
 from conformance.lab.host import child, say, termination_as_interrupt
 from conformance.lab.models import Model
-from conformance.results.status import NO_VERDICT, SURPRISE, WRONG_USAGE
+from conformance.results.status import NO_VERDICT, SURPRISE, WRONG_USAGE, gravest
 
 _SECONDS_TO_STOP = 20.0
 # Not `python -m`, which would take a package of that name from the current folder.

@@ -20,7 +20,6 @@ from conformance.config.errors import UsageError
 from conformance.config.flags import FLAGS
 from conformance.config.options import Options
 from conformance.lab import recovery
-from conformance.lab.command import gravest
 from conformance.plugin.agent import FILES
 from conformance.plugin.plan import read_request
 from conformance.plugin.processes import Interrupts
@@ -37,7 +36,7 @@ from conformance.results.folder import (
     output_folder,
     write_atomically,
 )
-from conformance.results.status import NO_VERDICT, SURPRISE
+from conformance.results.status import NO_VERDICT, SURPRISE, gravest
 
 # Nobody is there to type a password, and a host that has panicked never closes the connection.
 _SSH_OPTIONS = "-o BatchMode=yes -o ConnectTimeout=15 -o ServerAliveInterval=15"

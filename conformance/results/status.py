@@ -85,3 +85,10 @@ def _nothing_judged(cases: Sequence[CaseResult]) -> str | None:
     unjudged = (catalogue().get(case.rule) for case in cases if case.verdict != "observed")
     binding = any(rule is None or rule.level != "observe" for rule in unjudged)
     return "no binding rule was judged" if binding else None
+
+
+def gravest(statuses: Sequence[int]) -> int:
+    for status in (SURPRISE, WRONG_USAGE):
+        if status in statuses:
+            return status
+    return NO_VERDICT if any(statuses) else 0

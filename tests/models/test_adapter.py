@@ -22,7 +22,8 @@ BUILDS = {
 }
 OPTIONS = {
     "ASAN_OPTIONS": "detect_leaks=0",  # a scenario frees nothing; the adapter is checked
-    "TSAN_OPTIONS": "halt_on_error=1",
+    # It would set its handlers through the layer before it can run instrumented code.
+    "TSAN_OPTIONS": "halt_on_error=1:handle_segv=0:handle_sigbus=0:handle_sigfpe=0",
 }
 FATAL = "an_unknown_store_ends_the_adapter"
 NOTES = {
