@@ -149,7 +149,10 @@ def held(pair: Pair) -> Iterator[None]:
 
 
 def choose(rig: Trial, when: str, spec: Spec) -> Hold:
-    """A hold under which a request is sent "later", or sent "again"."""
+    """A hold under which a request is sent "later", "again", or after being "drained"."""
+    if when == "drained":  # the other two do without SQD if need be, and so never miss it
+        with rig.scratch() as trial:
+            open_pair(trial, Spec(spec.qp)).connected().initiator.state.move_to(State.SQD)
     if when == "again":
         probes.require_waiting_for_a_receive(rig)
     probes.require_flags(rig, 0, Spec(spec.qp))  # what fills the queue is not signalled
@@ -157,6 +160,8 @@ def choose(rig: Trial, when: str, spec: Spec) -> Hold:
     kinds: list[type[Hold]] = [NotReady] if waits else []
     if when == "later":
         kinds = [Fence, Hold, *kinds] if spec.qp == "rc" else [Drained, Hold]
+    elif when == "drained":
+        kinds = [Drained]
     key = "hold", when, spec.qp, spec.api
     hold = rig.once(key, lambda scratch: _best(scratch, kinds, Spec(spec.qp, spec.api)))
     if hold is None:

@@ -54,6 +54,18 @@ def test_changed_buffer(rig: Rig, op: Op, change: str, sent: str, size: str) -> 
     pair.expect_delivered(transfer)
 
 
+@rule("inline.reusable-on-return", qp=("uc", "ud"))
+def test_changed_while_drained(rig: Rig) -> None:
+    pair = rig.connect(inline=MOST, hold="drained")
+    transfer = pair.prepare(Op.SEND, pair.inline_limit, inline=True)
+
+    with held(pair):
+        pair.post(transfer)
+        pair.initiator.memory.invert(transfer.source)
+
+    pair.expect_delivered(transfer)
+
+
 @rule("inline.reusable-on-return", qp=QPS, op=OUTBOUND, api=APIS, signalled=BOTH)
 def test_every_request_of_a_list(rig: Rig, op: Op, signalled: bool) -> None:
     pair = rig.connect(inline=MOST, hold="later", send_depth=40, recv_depth=40)
