@@ -82,6 +82,7 @@ class PollCq(NamedTuple):
     most: int
     seconds: float = 0
     style: str = "classic"  # one entry a call; or "batch"; or "extended" for ibv_start_poll
+    least: int | None = None  # if given, it waits only until it has so many
 
 
 @call("ibv_req_notify_cq")

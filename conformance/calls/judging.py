@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from conformance.calls import rounds
 from conformance.calls.conditions import (
     AnyOf,
     Compare,
@@ -20,7 +21,7 @@ from conformance.calls.cq import GetCqEvent, PollCq, ReadCqSize
 from conformance.calls.data import Completion, Contents, CqEvent, CreatedQp, Outcome, QpAttributes
 from conformance.calls.engine import RunRace
 from conformance.calls.kinds import Call, Effect, effect_of
-from conformance.calls.memory import ReadMemory
+from conformance.calls.memory import Mmap, ReadMemory, RegMr
 from conformance.calls.qp import QueryQp
 from conformance.calls.record import Check, Completed, Log, Record, Step
 from conformance.calls.time import ReadClock, Sleep
@@ -32,15 +33,24 @@ _UNCOUNTED = (ReadMemory, ReadClock, ReadCqSize, QueryQp)
 Place = tuple[int, "int | None"]  # a step, and which of its completions
 
 
-def record_of(log: Log, name: str) -> Record:
-    """The log ends with the check that failed, or with a call that never returned."""
+def record_of(log: Log, name: str) -> Record | None:
+    """The log ends with the check that failed, or with a call that never returned.
+
+    None if no call's result had any part in the failure.
+    """
+    if all(isinstance(made, Check) for made, _ in log):
+        return None
     reader = _Reader(name)
     for position, (made, result) in enumerate(log):
         if isinstance(made, Check):
             reader.check(made, result, is_last=position == len(log) - 1)
         else:
             reader.call(made, result)
-    return Record(name, reader.finish())
+    steps = reader.finish()
+    if isinstance(log[-1][0], Check) and not steps[-1].must:
+        return None
+    earlier_races = {at for at, step in enumerate(steps[:-1]) if isinstance(step.call, RunRace)}
+    return Record(name, rounds.without(steps, earlier_races))
 
 
 class _Reader:
@@ -81,12 +91,22 @@ class _Reader:
     def finish(self) -> tuple[Step, ...]:
         end = len(self._calls) - 1 if self._end is None else self._end
         steps, asked_later = [], set[str]()
+        # A verb that was refused in the end may as well be refused earlier, another time.
+        refusable = has_failed(self._calls[end][1])
         for position in range(end, -1, -1):
             made, result = self._calls[position]
             must, clears = tuple(self._must[position]), tuple(self._clears[position])
             if position < end and has_failed(result) and effect_of(made) is Effect.CREATES:
                 continue
             assumes = _assumptions(made, result, must, made[:1] and made[0] in asked_later)
+            if position == end and not must:
+                assumes = ()
+            elif assumes and not clears:
+                made = _with_time_for(made, result)
+            if refusable and type(made) is type(self._calls[end][0]) and not has_failed(result):
+                must = (
+                    (Succeeds(),) if result is None or effect_of(made) is Effect.CREATES else must
+                )
             if isinstance(made, (PollCq, GetCqEvent)):
                 asked_later.add(made[0])
             tells = effect_of(made) is Effect.OBSERVES and not isinstance(result, Contents)
@@ -142,14 +162,16 @@ class _Reader:
 
     def _compare_with_the_log(self, subjects: list[Any] | None) -> None:
         """If all that decided the check turns out as it did, the check would fail as it did."""
+        last = max(at for at, (c, _) in enumerate(self._calls) if not isinstance(c, (Mmap, RegMr)))
+        if isinstance(self._calls[last][0], RunRace):
+            self._must[last], self._end = [Succeeds()], last
+            return
         if subjects is None or any(id(each) not in self._places for each in subjects):
             positions = list(range(len(self._calls)))
         else:
             positions = sorted({self._places[id(each)][0] for each in subjects})
         differences = {at: found for at in positions if (found := self._difference(at))}
-        if self._calls and isinstance(self._calls[-1][0], RunRace):
-            self._must[len(self._calls) - 1] = [Succeeds()]
-        elif differences:
+        if differences:
             self._end = max(differences)
             self._must[self._end].append(differences.pop(self._end))
             for position, difference in differences.items():
@@ -198,6 +220,15 @@ def _is_counted(made: Call, result: Any) -> bool:
 
 def _is_full(made: Call, result: Any) -> bool:
     return count_of(result) == (made.most if isinstance(made, PollCq) else 1)
+
+
+def _with_time_for(made: Any, result: Any) -> Call:
+    """What was there at once for Python may still be on its way for C."""
+    if result in (None, []) or not hasattr(made, "seconds"):
+        return made  # type: ignore[no-any-return]
+    if isinstance(made, PollCq) and len(result) < made.most:
+        made = made._replace(least=len(result))
+    return made._replace(seconds=max(1, made.seconds))  # type: ignore[no-any-return]
 
 
 def _assumptions(

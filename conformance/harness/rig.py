@@ -86,6 +86,6 @@ class Rig(Trial):
             words = re.fullmatch(r"Expected (.*?), but (.*?)\.?", str(error), re.DOTALL)
             made = checks.violation(*words.groups() if words else (str(error), ""))
             error.log, error.evidence = made.log, {**made.evidence, **error.evidence}
-        if self.is_case and error.log:
-            record = judging.record_of(error.log, error.evidence["check"]["name"])
+        name = error.evidence["check"]["name"]
+        if self.is_case and (record := judging.record_of(error.log or [], name)):
             error.evidence["record"] = text.encode(record)

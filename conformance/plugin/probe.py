@@ -86,7 +86,7 @@ def _answer(request: tuple[Any, ...]) -> Iterator[tuple[str | None, Any]]:
 
             yield None, usage.why_unmetered(*arguments)
         else:
-            from conformance.verbs import facts
+            from conformance.plugin import facts
 
             yield None, plain(facts.collect(*arguments))
     except SetupError as error:

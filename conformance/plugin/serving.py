@@ -49,7 +49,7 @@ class Server:
         if isinstance(request, RunCase):
             yield from self._run(request)
             return
-        from conformance.verbs.health import trouble
+        from conformance.harness.health import trouble
 
         job = self._items[request.item].stash[JOB]
         found = trouble(self._plan.setting(job.target, job.case, 0))

@@ -157,16 +157,16 @@ def ack_cq_events(objects: Objects, call: AckCqEvents) -> None:
 
 @performs(PollCq)
 def poll_cq(objects: Objects, call: PollCq) -> list[Completion] | Refusal | Overfilled:
-    cq, most, seconds, style = call
-    queue, take = objects[cq], _STYLES[style]
+    queue, take, most = objects[call.cq], _STYLES[call.style], call.most
+    least = most if call.least is None else call.least
     taken = take(queue, most)
-    if seconds and type(taken) is list and len(taken) < most:
-        for _ in waiting.attempts(seconds):
+    if call.seconds and type(taken) is list and len(taken) < least:
+        for _ in waiting.attempts(call.seconds):
             more = take(queue, most - len(taken))
             if type(more) is not list:
                 return more
             taken += more
-            if len(taken) >= most:
+            if len(taken) >= least:
                 break
     return taken
 

@@ -96,9 +96,3 @@ def _loaded_libraries() -> list[str]:
 def _environment(driver: str) -> dict[str, str]:
     prefixes = (*_VARIABLES, f"{driver.upper()}_", "LD_PRELOAD", "LD_LIBRARY_PATH")
     return {name: value for name, value in sorted(os.environ.items()) if name.startswith(prefixes)}
-
-
-def collect(*arguments: Any) -> dict[str, Any]:
-    from conformance.plugin import facts
-
-    return facts.collect(*arguments)

@@ -125,15 +125,15 @@ def is_running(pid):
 class Sandbox:
     def __init__(self, root):
         self.root = root
-        own = shutil.ignore_patterns("verbs", "suites", "race", "providers")
+        own = shutil.ignore_patterns("verbs", "harness", "suites", "race", "providers")
         shutil.copytree(PACKAGE, root / "conformance", ignore=own)
         self.write("conftest.py", (Path(__file__).parents[2] / "conftest.py").read_text())
         self.write("pytest.ini", "[pytest]\n")
-        for folder in ("verbs", "suites"):
+        for folder in ("verbs", "harness", "suites"):
             self.write(f"conformance/{folder}/__init__.py", "")
         self.write("conformance/verbs/discovery.py", DISCOVERY)
-        self.write("conformance/verbs/facts.py", FACTS)
-        self.write("conformance/verbs/health.py", HEALTH)
+        self.write("conformance/plugin/facts.py", FACTS)
+        self.write("conformance/harness/health.py", HEALTH)
         self.write("conformance/verbs/usage.py", USAGE)
         self.write("kmsg", "")
         with (root / "conformance/plugin/kernel.py").open("a") as file:

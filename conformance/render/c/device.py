@@ -1,0 +1,48 @@
+"""Devices and protection domains, and the ending of any object."""
+
+from __future__ import annotations
+
+from conformance.calls.cq import DestroyCompChannel, DestroyCq
+from conformance.calls.device import (
+    AllocPd,
+    CloseDevice,
+    DeallocPd,
+    GetAsyncEvent,
+    OpenDevice,
+    ReadCounters,
+)
+from conformance.calls.kinds import KINDS, Call
+from conformance.calls.memory import DeregMr
+from conformance.calls.qp import DestroyAh, DestroyQp, DestroySrq, QueryQpDataInOrder
+from conformance.render.c.printers import Spelling, prints
+
+
+@prints(OpenDevice, declares="struct ibv_context *")
+def open_device(c: Spelling, call: OpenDevice) -> str:
+    return f"{call.context} = open_device({'target' if call.side == 1 else 'initiator'}_device)"
+
+
+@prints(AllocPd, declares="struct ibv_pd *")
+def alloc_pd(c: Spelling, call: AllocPd) -> str:
+    return f"{call.pd} = ibv_alloc_pd({call.context})"
+
+
+@prints(CloseDevice, DeallocPd, DestroyCompChannel, DestroyCq, DestroySrq, DestroyAh)
+def destroy(c: Spelling, call: Call) -> str:
+    return f"{KINDS[type(call)].verb}({call[0]})"
+
+
+@prints(DeregMr, DestroyQp)
+def destroy_and_remember(c: Spelling, call: Call) -> str:
+    return f"REMEMBERING({KINDS[type(call)].verb}, {call[0]})"
+
+
+@prints(GetAsyncEvent)
+def get_async_event(c: Spelling, call: GetAsyncEvent) -> str:
+    kinds = " | ".join(f"1 << IBV_EVENT_{kind.name}" for kind in call.kinds)
+    return f"n = get_async_event({call.context}, {call.element}, {kinds}, {call.seconds})"
+
+
+@prints(ReadCounters, QueryQpDataInOrder)
+def only_steered_the_case(c: Spelling, call: Call) -> list[str]:
+    return []
