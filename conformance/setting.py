@@ -12,7 +12,7 @@ TREE_VARIABLE, TREE_FACTS = "RDMA_CONFORMANCE_RDMA_CORE", "tree.json"
 # What a provider's file may promise beyond the contract, and the ways in which it may have its
 # library run. docs/library-modes.md describes both.
 PROMISES = (
-    *("lockless-polling", "refuses-early-posts", "refuses-tight-resize"),
+    *("frees-srq-slots", "lockless-polling", "refuses-early-posts", "refuses-tight-resize"),
     *("sets-errno", "skips-empty-entries"),
 )
 MODES = (

@@ -41,11 +41,17 @@ class Succeeds(NamedTuple):
     pass
 
 
+class Fails(NamedTuple):
+    """The call was refused; and `with_errno`, it gave a positive errno."""
+
+    with_errno: bool = False
+
+
 class AnyOf(NamedTuple):
     options: tuple[Compare | Holds, ...]
 
 
-Condition = Union[Compare, Holds, GuardsIntact, Succeeds, AnyOf]
+Condition = Union[Compare, Holds, GuardsIntact, Succeeds, Fails, AnyOf]
 
 
 def count_of(result: object) -> int:
@@ -58,6 +64,8 @@ def has_failed(result: object) -> bool:
 
 def is_met(condition: Condition, result: Any, known: Mapping[Handle, Any]) -> bool:
     """`known` holds what the call that made each object returned."""
+    if isinstance(condition, Fails):
+        return isinstance(result, Refusal) and (result.code > 0 or not condition.with_errno)
     if isinstance(condition, Succeeds) or has_failed(result):
         return not has_failed(result)
     if isinstance(condition, AnyOf):

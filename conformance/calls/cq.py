@@ -9,6 +9,12 @@ from conformance.calls.kinds import Effect, call
 
 # enum ibv_create_cq_wc_flags
 WC_BASICS, WC_ADDRESSES = 0b0001111, 0b1110000
+WC_FIELDS = {
+    name: 1 << bit
+    for bit, name in enumerate(
+        ("byte_len", "immediate", "qp_num", "src_qp", "slid", "sl", "dlid_path_bits")
+    )
+}
 
 
 @call("ibv_create_comp_channel", Effect.CREATES)
@@ -39,6 +45,7 @@ class CreateCqEx(NamedTuple):
     wc_flags: int
     channel: Handle = ""
     vector: int = 0
+    single_threaded: bool = False
 
 
 @call("ibv_destroy_cq", Effect.DESTROYS)
@@ -83,6 +90,21 @@ class PollCq(NamedTuple):
     seconds: float = 0
     style: str = "classic"  # one entry a call; or "batch"; or "extended" for ibv_start_poll
     least: int | None = None  # if given, it waits only until it has so many
+
+
+@call("ibv_start_poll", Effect.OBSERVES)
+class StartPoll(NamedTuple):
+    """Returns a list of one Completion, and leaves the poll open. An empty CQ is a Refusal."""
+
+    cq: Handle
+
+
+@call("ibv_next_poll", Effect.OBSERVES)
+class FinishPoll(NamedTuple):
+    """Returns the further Completions of an open poll, up to `most`, and ends it."""
+
+    cq: Handle
+    most: int
 
 
 @call("ibv_req_notify_cq")

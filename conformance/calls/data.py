@@ -300,6 +300,18 @@ class QpAttributes(NamedTuple):
     init_cap: Capacities
 
 
+class QpSettings(NamedTuple):
+    """Of struct ibv_qp_attr. What was not asked for is None."""
+
+    qkey: int | None = None
+    path_mtu: int | None = None
+    dest_qp_num: int | None = None
+    retry_cnt: int | None = None
+    rnr_retry: int | None = None
+    rq_psn: int | None = None
+    sq_psn: int | None = None
+
+
 class Listener(NamedTuple):
     ip: str
     port: int
@@ -335,6 +347,10 @@ class Spec(NamedTuple):
     rnr_retry: int = 7
     rnr_timer: int = 12  # 0.64 ms
     psn: int = 0
+    wc_flags: int | None = None  # exactly these fields of an extended CQ, and not all that it has
+    single_threaded: bool = False  # of an extended CQ
+    environment: tuple[bytes, ...] = ()  # as in OpenDevice
+    heap: str = ""  # "ones" or "counting": what malloc's free blocks hold as the queues are made
 
 
 class Limits(NamedTuple):
@@ -367,6 +383,7 @@ class Address(NamedTuple):
     gid: str
     mtu: int  # bytes
     ip: str | None
+    lmc: int = 0  # the port has two to this power LIDs
 
 
 class Description(NamedTuple):

@@ -7,11 +7,15 @@ from typing import NamedTuple
 from conformance.calls.data import Event, Handle
 from conformance.calls.kinds import Effect, call
 
+# Sizes and counts: enough to take what malloc keeps for each small size, and half a megabyte.
+HEAP_BLOCKS = (*((size, 8) for size in range(24, 1024, 16)), (1024, 512))
+
 
 @call("ibv_open_device", Effect.CREATES)
 class OpenDevice(NamedTuple):
     context: Handle
     side: int  # 0 the initiator's port, 1 the target's, and beyond that further processes
+    environment: tuple[bytes, ...] = ()  # NAME=VALUE, set from before it opens until it closes
 
 
 @call("ibv_close_device", Effect.DESTROYS)
@@ -43,3 +47,12 @@ class GetAsyncEvent(NamedTuple):
 @call("reading the port's counters")
 class ReadCounters(NamedTuple):
     context: Handle
+
+
+@call("filling the heap")
+class FillHeap(NamedTuple):
+    """Allocates HEAP_BLOCKS, writes a series of 32-bit words into each, and frees them."""
+
+    context: Handle
+    first: int
+    step: int

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from conformance.calls.data import Capacities, Handle, Op, State
+from conformance.calls.data import Buffer, Capacities, Handle, Op, State
 from conformance.calls.kinds import Effect, call
 
 QP_TYPES = {"rc": 2, "uc": 3, "ud": 4}
@@ -38,6 +38,9 @@ class Path(NamedTuple):
     traffic_class: int = 0
     hop_limit: int = 64
     flow_label: int = 0
+    static_rate: int = 0
+    src_path_bits: int = 0
+    dlid_path_bits: int = 0  # added to the destination's LID
 
 
 @call("ibv_create_qp", Effect.CREATES)
@@ -78,6 +81,14 @@ class QueryQp(NamedTuple):
     with_cap: bool = False
 
 
+@call("ibv_query_qp")
+class QueryQpSettings(NamedTuple):
+    """Returns QpSettings, with these of its fields."""
+
+    qp: Handle
+    attributes: tuple[str, ...]
+
+
 @call("ibv_query_qp_data_in_order")
 class QueryQpDataInOrder(NamedTuple):
     """Returns the claim: bit 0 whole messages, bit 1 128-byte blocks. None without the verb."""
@@ -108,11 +119,32 @@ class ModifySrq(NamedTuple):
     srq_limit: int | None = None
 
 
+@call("ibv_query_srq")
+class QuerySrq(NamedTuple):
+    """Returns a CreatedSrq."""
+
+    srq: Handle
+
+
 @call("ibv_create_ah", Effect.CREATES)
 class CreateAh(NamedTuple):
     ah: Handle
     pd: Handle
     path: Path
+
+
+@call("ibv_create_ah_from_wc", Effect.CREATES)
+class CreateAhFromWc(NamedTuple):
+    """From a receive of this QP: its first 40 bytes, and these fields of its completion."""
+
+    ah: Handle
+    pd: Handle
+    qp: Handle
+    grh: Buffer
+    wc_flags: int
+    slid: int
+    sl: int
+    dlid_path_bits: int
 
 
 @call("ibv_destroy_ah", Effect.DESTROYS)

@@ -10,8 +10,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from conformance.calls.conditions import Compare, GuardsIntact, Holds, is_met
-from conformance.calls.data import Completion, Contents, Status, WcOpcode
+from conformance.calls.conditions import Compare, Fails, GuardsIntact, Holds, is_met
+from conformance.calls.data import Completion, Contents, Refusal, Status, WcOpcode, describe_errno
 from conformance.calls.patterns import blank
 from conformance.calls.record import Check, Completed
 from conformance.harness.session import current
@@ -71,6 +71,21 @@ def expect_some(result: object, expected: str, seen: str, name: str = "") -> Non
 
 def expect_none(result: object, expected: str, seen: str, name: str = "") -> None:
     expect_that(result, _NONE, expected, seen, name)
+
+
+def expect_refused(what: str, result: object, with_errno: bool = False) -> None:
+    """`result` is that of `Caller.attempt`."""
+    session, condition = current(), Fails(with_errno)
+    name = "refusal.errno" if isinstance(result, Refusal) else "refusal.missing"
+    if not is_met(condition, result, session.known):
+        seen = (
+            f"it gave {describe_errno(result.code)}"
+            if isinstance(result, Refusal)
+            else "it was not"
+        )
+        expected = f"{what} to be refused" + " with a positive errno" * with_errno
+        raise session.failed(Check(name, condition), result, expected, seen)
+    session.passed(name, condition, result)
 
 
 def expect_field(

@@ -18,6 +18,7 @@ from conformance.calls.data import (
     Outcome,
     Overfilled,
     Refusal,
+    Spec,
 )
 from conformance.calls.device import GetAsyncEvent
 from conformance.calls.memory import ReadMemory, WriteMemory
@@ -56,18 +57,33 @@ class Channel:
 class CompletionQueue:
     """`style` says how it is polled. An extended CQ also takes ibv_poll_cq, as "batch"."""
 
-    def __init__(
-        self, caller: Caller, style: str, call: calls.CreateCq, wc_flags: int = calls.WC_ADDRESSES
-    ) -> None:
-        self._caller, self.style, self.handle, self._context = caller, style, call.cq, call.context
-        if style != "extended":
+    def __init__(self, caller: Caller, spec: Spec, call: calls.CreateCq) -> None:
+        self._caller, self.style, self.handle, self._context = (
+            caller,
+            spec.cq,
+            call.cq,
+            call.context,
+        )
+        self._wc_flags = calls.WC_BASICS | calls.WC_ADDRESSES
+        if spec.cq != "extended":
             caller.do(call)
             return
-        full = calls.CreateCqEx(*call[:3], calls.WC_BASICS | wc_flags, *call[3:])
-        refused = "refuses wc_flags", wc_flags
-        if refused in caller.side.found or isinstance(caller.attempt(full), Refusal):
-            caller.optional(full._replace(wc_flags=calls.WC_BASICS), "extended CQs", "extended-cq")
+        full = calls.CreateCqEx(*call[:3], self._wc_flags, *call[3:], spec.single_threaded)
+        refused = "refuses wc_flags", spec.single_threaded
+        if spec.wc_flags is not None:
+            self._wc_flags = spec.wc_flags
+            caller.optional(full._replace(wc_flags=spec.wc_flags), "these fields", None)
+        elif refused in caller.side.found or isinstance(caller.attempt(full), Refusal):
+            self._wc_flags, lack = calls.WC_BASICS, ("extended CQs", "extended-cq")
+            caller.optional(
+                full._replace(wc_flags=calls.WC_BASICS),
+                *("single-threaded CQs", None) if spec.single_threaded else lack,
+            )
             caller.side.found[refused] = True
+
+    def gives(self, field: str) -> bool:
+        """Whether this field of its Completions was read."""
+        return not calls.WC_FIELDS.get(field, 0) & ~self._wc_flags
 
     def size(self) -> int:
         size: int = self._caller.do(calls.ReadCqSize(self.handle))
@@ -96,6 +112,13 @@ class CompletionQueue:
         """Waits for one completion, and at once reuses these buffers."""
         poll = PollCq(self.handle, 1, seconds, self.style)
         return bool(self.checked(self._caller.do_all((poll, WriteMemory((*buffers,), data)))[0], 1))
+
+    def start_poll(self) -> list[Completion]:
+        """Takes one entry of an extended CQ, and leaves the poll open for `finish_poll`."""
+        return self.checked(self._caller.do(calls.StartPoll(self.handle)), 1)
+
+    def finish_poll(self, most: int = 64) -> list[Completion]:
+        return self.checked(self._caller.do(calls.FinishPoll(self.handle, most)), most)
 
     def arm(self, solicited_only: bool = False) -> None:
         self._caller.do(calls.ReqNotifyCq(self.handle, solicited_only))

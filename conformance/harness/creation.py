@@ -18,7 +18,7 @@ from conformance.calls.data import (
 from conformance.calls.qp import CreateQp, DestroyQp
 from conformance.harness.session import Caller
 
-_TOO_BIG = (errno.EINVAL, errno.ENOMEM, errno.E2BIG)
+_TOO_BIG = (errno.EINVAL, errno.ENOMEM, errno.E2BIG, 0)  # a library need not set errno
 _NEWER_OP_CLAIMS = {Op.FLUSH: 1 << 38, Op.ATOMIC_WRITE: 1 << 40}
 _REQUIRED_QPS = {"ib": ("rc", "ud"), "iwarp": ("rc",)}
 # No capability gives the inline limit, so it is searched for, up to this.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from conformance.calls.cm import DestroyEventChannel, Disconnect
 from conformance.calls.cq import CreateCq, DestroyCompChannel, DestroyCq
 from conformance.calls.data import QKEY, Event, Handle, Info, Op, Route, Spec
-from conformance.calls.device import GetAsyncEvent, ReadCounters
+from conformance.calls.device import FillHeap, GetAsyncEvent, ReadCounters
 from conformance.calls.kinds import Call
 from conformance.calls.qp import (
     AttachMcast,
@@ -30,6 +30,7 @@ from conformance.harness.transitions import ConnectionManager, Transitions, path
 from conformance.outcome import PeerLost, SetupError, Unsupported, Violation
 
 _MOST_READS = 16
+_HEAPS = {"ones": (0xFFFFFFFF, 0), "counting": (0, 1)}
 
 
 class Endpoint:
@@ -54,12 +55,14 @@ class Endpoint:
     ) -> None:
         self.caller, self.spec, self._role = caller, spec, role
         self._owns_memory = beside is None
-        self.memory: Memory = beside.memory if beside else Memory(caller, role, spec.relaxed)
+        self.memory: Memory = beside.memory if beside else Memory(caller, role, spec)
         self.cm = ConnectionManager(caller, role, self.memory.context)
         # The calls that end its objects, in the order of their making; and those that end the QP.
         self.endings: list[Call] = []
         self._qp_endings: list[Call] = []
         try:
+            if spec.heap:
+                caller.do(FillHeap(self.memory.context, *_HEAPS[spec.heap]))
             self._make_queues(beside, share)
             self._make_qp()
         except (Violation, Unsupported, SetupError):
@@ -158,7 +161,7 @@ class Endpoint:
         return calls[::-1]
 
     def _new_cq(self, call: CreateCq) -> CompletionQueue:
-        cq = CompletionQueue(self.caller, self.spec.cq, call)
+        cq = CompletionQueue(self.caller, self.spec, call)
         self.endings.append(DestroyCq(call.cq))
         return cq
 

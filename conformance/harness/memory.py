@@ -40,18 +40,18 @@ class _Region:
 class Memory:
     """An open device with a PD, which several endpoints can share."""
 
-    def __init__(self, caller: Caller, role: str, relaxed: bool = False) -> None:
+    def __init__(self, caller: Caller, role: str, spec: data.Spec) -> None:
         self._caller, self._role = caller, role
         self.remote_access = data.REMOTE_WRITE | data.REMOTE_READ
         if caller.side.description.limits.atomic_cap:
             self.remote_access |= data.REMOTE_ATOMIC
-        self._access = data.LOCAL_WRITE | self.remote_access | data.RELAXED_ORDERING * relaxed
+        self._access = data.LOCAL_WRITE | self.remote_access | data.RELAXED_ORDERING * spec.relaxed
         self._pools: tuple[list[_Region], list[_Region]] = ([], [])
         self._unregistered: list[Handle] = []
         self._offsets = itertools.cycle((*_ODD_OFFSETS, 0))
         self._foreign_pd = ""
         self.context = self._name("context")
-        caller.do(OpenDevice(self.context, caller.side.number))
+        caller.do(OpenDevice(self.context, caller.side.number, spec.environment))
         # The call that ends each object, in the order of their making.
         self.endings: dict[Handle, Call] = {self.context: CloseDevice(self.context)}
         self.pd = self._alloc_pd()

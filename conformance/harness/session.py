@@ -111,7 +111,7 @@ class Caller:
             raise self.failure(call, result, verb)
         return result
 
-    def optional(self, call: Call, offer: str, feature: str, verb: str = "") -> Any:
+    def optional(self, call: Call, offer: str, feature: str | None, verb: str = "") -> Any:
         """The device need not have this, so a clean refusal makes the case unsupported."""
         result = self.attempt(call)
         if type(result) is Refusal:
@@ -134,14 +134,14 @@ class Caller:
         return self.session.refused(verb, refusal.code, refusal)
 
     def lack(
-        self, call: Call, refusal: Refusal, offer: str, feature: str, verb: str = ""
+        self, call: Call, refusal: Refusal, offer: str, feature: str | None, verb: str = ""
     ) -> Violation | Unsupported:
         if abs(refusal.code) not in CLEAN_REFUSALS:
             return self.failure(call, refusal, verb)
         reason = f"{verb or KINDS[type(call)].verb} returned {describe_errno(refusal.code)}"
         return self.unsupported(f"does not offer {offer}: {reason}", feature)
 
-    def unsupported(self, lack: str, feature: str) -> Unsupported:
+    def unsupported(self, lack: str, feature: str | None) -> Unsupported:
         return Unsupported(f"The {self.side.role}'s device {lack}.", feature)
 
     def _finish(self, calls: Sequence[Call], results: list[Any], verb: str) -> list[Any]:

@@ -50,6 +50,16 @@ class Ah(ctypes.Structure):
     _fields_ = tuple(_fields(c_void_p, "context pd"))
 
 
+class AhAttr(ctypes.Structure):
+    _fields_ = (
+        ("dgid", c_uint64 * 2),
+        ("flow_label", c_uint32),
+        *_fields(c_uint8, "sgid_index hop_limit traffic_class padding"),
+        ("dlid", c_uint16),
+        *_fields(c_uint8, "sl src_path_bits static_rate is_global port_num"),
+    )
+
+
 class AsyncEvent(ctypes.Structure):
     _fields_ = (("element", c_void_p), ("event_type", c_int))
 

@@ -12,7 +12,7 @@ from pyverbs.cq import CQ, CQEX, CompChannel, CqInitAttrEx, PollCqAttr
 from pyverbs.pyverbs_error import PyverbsRDMAError
 
 from conformance.calls.cq import (
-    WC_ADDRESSES,
+    WC_FIELDS,
     AckCqEvents,
     AwaitDestroyCq,
     BeginDestroyCq,
@@ -20,11 +20,13 @@ from conformance.calls.cq import (
     CreateCq,
     CreateCqEx,
     DestroyCq,
+    FinishPoll,
     GetCqEvent,
     PollCq,
     ReadCqSize,
     ReqNotifyCq,
     ResizeCq,
+    StartPoll,
 )
 from conformance.calls.data import (
     WC_WITH_IMM,
@@ -53,7 +55,7 @@ class Queue:
 
     wrapper: Any
     pointer = 0  # known once a QP uses it
-    wc_flags = 0
+    fields: frozenset[str] = frozenset()  # of an extended CQ
     destroyed: Outcome | None = None
 
     def __init__(self, channel: Channel | None) -> None:
@@ -77,10 +79,14 @@ def create_cq(objects: Objects, call: CreateCq | CreateCqEx) -> None:
     context, queue = objects[call.context].wrapper, Queue(objects.get(call.channel))
     channel = queue.channel and queue.channel.wrapper
     if isinstance(call, CreateCqEx):
-        attributes = _ExtendedAttributes(call.cqe, channel, call.vector, call.wc_flags)
+        flags = int(call.single_threaded)  # the first bit of comp_mask, too
+        attributes = _ExtendedAttributes(
+            call.cqe, channel, call.vector, call.wc_flags, flags, flags
+        )
         attributes.cq_context = queue
         queue.wrapper = CQEX(context, attributes)
-        queue.wc_flags, queue.poll_attributes = call.wc_flags, PollCqAttr()
+        queue.fields = frozenset(name for name, bit in WC_FIELDS.items() if bit & call.wc_flags)
+        queue.poll_attributes = PollCqAttr()
     else:
         queue.wrapper = CQ(context, call.cqe, queue, channel, call.vector)
     objects[call.cq] = queue
@@ -189,18 +195,30 @@ def _take_batch(queue: Queue, most: int) -> list[Completion] | Refusal | Overfil
 
 
 def _take_extended(queue: Queue, most: int) -> list[Completion] | Refusal | Overfilled:
-    cq, taken = queue.wrapper, []
-    code = cq.start_poll(queue.poll_attributes)
-    if code == 0:
-        while code == 0:
-            taken.append(_current(cq, queue.wc_flags))
-            if len(taken) == most:
-                break
-            code = cq.poll_next()
-        cq.end_poll()
-    if code not in (0, errno.ENOENT):
-        return Refusal(code, "ibv_next_poll" if taken else "ibv_start_poll")
-    return taken
+    code = queue.wrapper.start_poll(queue.poll_attributes)
+    if code:
+        return [] if code == errno.ENOENT else Refusal(code, "ibv_start_poll")
+    return _finish_poll(queue, [_current(queue)], most)
+
+
+@performs(StartPoll)
+def start_poll(objects: Objects, call: StartPoll) -> list[Completion] | Refusal:
+    queue = objects[call.cq]
+    code = queue.wrapper.start_poll(queue.poll_attributes)
+    return Refusal(code) if code else [_current(queue)]
+
+
+@performs(FinishPoll)
+def finish_poll(objects: Objects, call: FinishPoll) -> list[Completion] | Refusal:
+    return _finish_poll(objects[call.cq], [], call.most)
+
+
+def _finish_poll(queue: Queue, taken: list[Completion], most: int) -> list[Completion] | Refusal:
+    code = 0
+    while len(taken) < most and not (code := queue.wrapper.poll_next()):
+        taken.append(_current(queue))
+    queue.wrapper.end_poll()
+    return taken if code in (0, errno.ENOENT) else Refusal(code, "ibv_next_poll")
 
 
 _STYLES = {"classic": _take_singly, "batch": _take_batch, "extended": _take_extended}
@@ -216,13 +234,21 @@ def _completion(wc: Any) -> Completion:
     )
 
 
-def _current(cq: Any, wc_flags: int) -> Completion:
+def _current(queue: Queue) -> Completion:
+    """Only the fields that the CQ was created with may be read."""
+    cq, has = queue.wrapper, queue.fields
+    qp_num = cq.read_qp_num() if "qp_num" in has else 0
     if cq.status:
-        return Completion(cq.wr_id, int(cq.status), cq.read_qp_num(), cq.read_vendor_err())
+        return Completion(cq.wr_id, int(cq.status), qp_num, cq.read_vendor_err())
     flags = cq.read_wc_flags()
-    immediate = socket.ntohl(cq.read_imm_data() & 0xFFFFFFFF) if flags & WC_WITH_IMM else 0
-    fields = [cq.wr_id, 0, cq.read_qp_num(), 0, int(cq.read_opcode()), cq.read_byte_len(), flags]
-    fields += immediate, cq.read_src_qp()
-    if wc_flags & WC_ADDRESSES == WC_ADDRESSES:
-        fields += cq.read_slid(), cq.read_sl(), cq.read_dlid_path_bits()
-    return Completion(*fields)
+    with_immediate = flags & WC_WITH_IMM and "immediate" in has
+    return Completion(
+        *(cq.wr_id, 0, qp_num, 0, int(cq.read_opcode())),
+        cq.read_byte_len() if "byte_len" in has else 0,
+        flags,
+        socket.ntohl(cq.read_imm_data() & 0xFFFFFFFF) if with_immediate else 0,
+        cq.read_src_qp() if "src_qp" in has else 0,
+        cq.read_slid() if "slid" in has else None,
+        cq.read_sl() if "sl" in has else None,
+        cq.read_dlid_path_bits() if "dlid_path_bits" in has else None,
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 from pyverbs.device import Context
@@ -25,7 +25,7 @@ from conformance.calls.memory import DeregMr, Munmap
 from conformance.calls.qp import DestroyAh, DestroyQp, DestroySrq
 from conformance.outcome import SetupError, Violation
 from conformance.setting import Fabric, Port
-from conformance.verbs import abi, addressing, sysfs, waiting
+from conformance.verbs import abi, addressing, process, sysfs, waiting
 from conformance.verbs.objects import Objects, performs
 
 _GRH_REQUIRED = 1
@@ -65,15 +65,20 @@ def describe(port: Port, fabric: Fabric) -> Description:
     limits = Limits._make(known[f] if f in known else getattr(device, f) for f in Limits._fields)
     mtu = min(128 << int(attributes.active_mtu), fabric.mtu or 4096)
     is_global = route.is_global or bool(getattr(attributes, "flags", 0) & _GRH_REQUIRED)
-    address = Address(attributes.lid, route.gid, mtu, route.ip)
+    address = Address(attributes.lid, route.gid, mtu, route.ip, attributes.lmc)
     return Description(limits, address, route.gid_index, route.pkey_index, is_global)
 
 
 class Device:
-    def __init__(self, port: Port) -> None:
-        self.wrapper = open_context(port)
-        self.close = self.wrapper.close
+    def __init__(self, port: Port, environment: tuple[bytes, ...]) -> None:
         self.events: list[tuple[int, int]] = []  # fetched, and not yet asked for
+        with ExitStack() as stack:
+            process.set_variables(environment)
+            stack.callback(process.restore_variables, environment)
+            self.wrapper = open_context(port)
+            stack.callback(self.wrapper.close)
+            self.closing = stack.pop_all()
+        self.close = self.closing.close
 
     def unclaimed_events(self) -> list[str]:
         return [Event.describe(kind) for _, kind in self.events]
@@ -81,7 +86,7 @@ class Device:
 
 @performs(OpenDevice)
 def open_device(objects: Objects, call: OpenDevice) -> Address:
-    objects[call.context] = Device(objects.port)
+    objects[call.context] = Device(objects.port, call.environment)
     return objects.description.address
 
 

@@ -10,7 +10,7 @@ from pyverbs.pyverbs_error import PyverbsRDMAError
 from conformance.calls.cq import PollCq
 from conformance.calls.data import Refusal
 from conformance.calls.kinds import KINDS, Call, Effect
-from conformance.verbs import cm, cq, device, errors, memory, post, qp, time
+from conformance.verbs import cm, cq, device, errors, memory, post, process, qp, time
 from conformance.verbs.objects import PERFORMERS, Objects
 
 __all__ = ["Executor", "cm", "cq", "device", "memory", "post", "qp", "time"]
@@ -21,6 +21,8 @@ _CREATING = frozenset(kind for kind, about in KINDS.items() if about.effect is E
 class Executor(Objects):
     def perform(self, call: Call) -> Any:
         kind = type(call)
+        if kind in _CREATING:
+            process.clear_errno()
         try:
             result = PERFORMERS[kind](self, call)
         except PyverbsRDMAError as error:

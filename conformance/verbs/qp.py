@@ -17,6 +17,7 @@ from conformance.calls.data import (
     CreatedSrq,
     Op,
     QpAttributes,
+    QpSettings,
     Refusal,
 )
 from conformance.calls.qp import (
@@ -24,6 +25,7 @@ from conformance.calls.qp import (
     QP_TYPES,
     AttachMcast,
     CreateAh,
+    CreateAhFromWc,
     CreateQp,
     CreateSrq,
     DetachMcast,
@@ -32,6 +34,8 @@ from conformance.calls.qp import (
     Path,
     QueryQp,
     QueryQpDataInOrder,
+    QueryQpSettings,
+    QuerySrq,
 )
 from conformance.outcome import Unsupported
 from conformance.verbs import abi
@@ -120,6 +124,13 @@ def query_qp(objects: Objects, call: QueryQp) -> QpAttributes:
     return QpAttributes(state, _capacities(attributes.cap), _capacities(initial.cap))
 
 
+@performs(QueryQpSettings)
+def query_qp_settings(objects: Objects, call: QueryQpSettings) -> QpSettings:
+    mask = sum(1 << QP_ATTRIBUTES[name][1] for name in call.attributes)
+    attributes, _ = objects[call.qp].wrapper.query(mask)
+    return QpSettings(**{name: int(getattr(attributes, name)) for name in call.attributes})
+
+
 @performs(QueryQpDataInOrder)
 def query_qp_data_in_order(objects: Objects, call: QueryQpDataInOrder) -> int | None:
     query = getattr(abi.library(), "ibv_query_qp_data_in_order", None)
@@ -143,9 +154,33 @@ def modify_srq(objects: Objects, call: ModifySrq) -> None:
     objects[call.srq].wrapper.modify(SrqAttr(**values), mask)
 
 
+@performs(QuerySrq)
+def query_srq(objects: Objects, call: QuerySrq) -> CreatedSrq:
+    attributes = objects[call.srq].wrapper.query()
+    return CreatedSrq(int(attributes.max_wr), int(attributes.max_sge))
+
+
 @performs(CreateAh)
 def create_ah(objects: Objects, call: CreateAh) -> None:
     objects[call.ah] = AH(objects[call.pd], attr=_ah_attr(objects, call.path))
+
+
+@performs(CreateAhFromWc)
+def create_ah_from_wc(objects: Objects, call: CreateAhFromWc) -> Refusal | None:
+    """In the two steps that libibverbs takes, since pyverbs must own the handle."""
+    context = ctypes.c_void_p(abi.Qp.from_address(objects[call.qp].pointer).context)
+    wc, found = abi.Wc(**dict(zip(call._fields[4:], call[4:]))), abi.AhAttr()
+    arguments = ctypes.byref(wc), ctypes.c_void_p(objects.address(call.grh)), ctypes.byref(found)
+    if abi.library().ibv_init_ah_from_wc(context, objects.port.number, *arguments):
+        return Refusal(ctypes.get_errno())
+    gid = GID(bytes(found.dgid).hex(":", 2))
+    header = GlobalRoute(
+        gid, found.flow_label, found.sgid_index, found.hop_limit, found.traffic_class
+    )
+    fields = ("dlid", "sl", "src_path_bits", "static_rate", "is_global", "port_num")
+    attributes = AHAttr(gr=header, **{name: getattr(found, name) for name in fields})
+    objects[call.ah] = AH(objects[call.pd], attr=attributes)
+    return None
 
 
 def pointer_of_ah(ah: Any, qp: WorkQueue) -> int:
@@ -184,7 +219,9 @@ def _ah_attr(objects: Objects, path: Path) -> Any:
         traffic_class=path.traffic_class,
     )
     return AHAttr(
-        dlid=address.lid,
+        dlid=address.lid + path.dlid_path_bits,
+        src_path_bits=path.src_path_bits,
+        static_rate=path.static_rate,
         sl=path.sl,
         port_num=objects.port.number,
         is_global=int(path.is_global),
