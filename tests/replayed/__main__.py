@@ -1,0 +1,70 @@
+"""`python -m tests.replayed`: see docs/replayed-bugs.md."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from conformance.lab.cache import cache_key
+from conformance.lab.host import termination_as_interrupt
+from conformance.outcome import SetupError
+from tests.seeded.records import Records
+
+from . import table
+from .bugs import HERE, bugs
+from .score import score
+
+UNFINISHED = 3
+_ROOT = HERE.parents[1]
+
+
+def default_folder(seed: int) -> Path:
+    """Named after the source, so that a run resumes only while nothing has changed."""
+    folders = (_ROOT / "conformance", _ROOT / "providers", HERE)
+    files = sorted(path for folder in folders for path in folder.rglob("*.*"))
+    texts = [path.read_text() for path in files if path.suffix in (".py", ".c", ".h", ".toml")]
+    return _ROOT / "reports" / f"replayed-{cache_key(texts, seed)}"
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m tests.replayed", description=__doc__)
+    parser.add_argument("only", nargs="*", metavar="BUG", help="do just these bugs")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where the records are kept")
+    parser.add_argument("--table", action="store_true", help="renew docs/replayed-bugs.md")
+    options = parser.parse_args(argv)
+    if unknown := [name for name in options.only if name not in bugs()]:
+        parser.error(f"there is no bug {unknown[0]!r}. See tests/replayed/bugs/.")
+    if options.only and options.table:
+        parser.error("the table needs every bug. Name none.")
+    return options
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = parse(argv)
+    records, found = Records(options.out or default_folder(options.seed), "score"), {}
+    try:
+        with termination_as_interrupt():
+            for name in options.only or bugs():
+                found[name] = records.get(name) or score(bugs()[name], options.seed)
+                records.put(name, found[name])
+                case = found[name]["caught"]
+                outcome = f"{case['verdict']} in {case['id']}" if case else "SURVIVED"
+                print(f"{name}: {outcome}", flush=True)
+    except (SetupError, OSError) as error:
+        print(error, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted. The same command carries on.", file=sys.stderr)
+        return UNFINISHED
+    if options.table:
+        table.write(found)
+    print(table.headline(found), table.headline(found, real=False))
+    print(f"The records are in {records.folder}.")
+    return 0 if all(record["caught"] for record in found.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,73 @@
+"""Does `standard` catch a bug?"""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from conformance.lab.cache import locked
+from conformance.lab.host import child, say
+from conformance.outcome import SetupError
+from conformance.results.folder import JOURNAL
+from conformance.results.model import FAILURES
+
+from .bugs import Bug, put_back
+from .source import clean_tree
+
+_POLL_SECONDS = 0.1
+_SECONDS_FOR_A_RUN = 1200
+
+
+def score(bug: Bug, seed: int) -> dict:
+    """The first failure that the clean tree does not give, or else how many cases were run."""
+    clean, common = clean_tree(), [f"--model={bug.model}", "--profile=standard", f"--seed={seed}"]
+    tree, tried = clean.with_name("edited"), set()
+    with locked(tree.with_suffix(".lock"), lambda: say("waiting for another score")):
+        put_back(bug, clean, tree)
+        for selection in [f"--rule={','.join(bug.rules)}"], []:
+            with closing(_results(tree, [*common, *selection])) as results:
+                for result in results:
+                    suspect = result["verdict"] in FAILURES and "known" not in result
+                    if suspect and _holds_on(clean, result["id"], common):
+                        return {"seed": seed, "caught": result}
+                    tried.add(result["id"])
+    return {"seed": seed, "caught": None, "cases": len(tried)}
+
+
+def _holds_on(tree: Path, case: str, common: Sequence[str]) -> bool:
+    verdicts = {each["id"]: each["verdict"] for each in _results(tree, [*common, f"--case={case}"])}
+    return verdicts.get(case) == "pass"
+
+
+def _results(tree: Path, arguments: Sequence[str]) -> Iterator[dict]:
+    """Each case's result as it reaches the journal. Closing the iterator ends the run."""
+    with tempfile.TemporaryDirectory(prefix="rdma-replayed-") as scratch:
+        out, output = Path(scratch, "out"), Path(scratch, "output")
+        words = ["lab", f"--rdma-core={tree}", f"--out={out}", *arguments]
+        command = [sys.executable, "-m", "conformance", *words]
+        with output.open("wb") as log, child(command, stdout=log, stderr=subprocess.STDOUT) as run:
+            for event in _events(run, out):
+                if event["event"] == "result":
+                    yield event["case"]
+                elif event["event"] == "end" and event["complete"]:
+                    return
+        raise SetupError(f"The run did not finish: {output.read_text().strip()[-2000:]}")
+
+
+def _events(run: subprocess.Popen[bytes], out: Path) -> Iterator[dict]:
+    offset, ended, deadline = 0, False, time.monotonic() + _SECONDS_FOR_A_RUN
+    while not ended and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        ended = run.poll() is not None
+        for journal in out.glob(f"**/{JOURNAL}"):
+            with journal.open("rb") as file:
+                file.seek(offset)
+                lines = [line for line in file if line.endswith(b"\n")]
+            offset += sum(map(len, lines))
+            yield from map(json.loads, lines)
