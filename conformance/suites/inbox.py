@@ -38,9 +38,14 @@ class Inbox:
         taken, self._taken = self._taken, []
         self._post([receive._replace(wr_id=self._pair.rig.new_id()) for receive in taken])
 
-    def take(self, count: int, seconds: float | None = None) -> list[Arrival]:
-        """Up to `count` arrivals. Each has used a posted receive once, and kept inside it."""
-        pair, arrivals = self._pair, []
+    def take(
+        self, count: int, seconds: float | None = None, at: Pair | None = None
+    ) -> list[Arrival]:
+        """Up to `count` arrivals. Each has used a posted receive once, and kept inside it.
+
+        `at` is another pair on the same SRQ.
+        """
+        pair, arrivals = at or self._pair, []
         for seen in pair.target.recv_cq.wait(
             count, pair.arrival_time if seconds is None else seconds
         ):

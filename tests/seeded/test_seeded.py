@@ -5,7 +5,8 @@ import pytest
 
 from conformance.outcome import SetupError
 from conformance.results.reading import find
-from conformance.rules import AREAS, catalogue
+from conformance.rules import catalogue
+from tests.replayed.bugs import bugs as library_bugs
 
 from . import legal, stability, table
 from .__main__ import main
@@ -50,14 +51,16 @@ def test_a_device_that_lacks_much_is_judged_on_the_rest(tmp_path, run, passing):
     assert {each.params["qp"] for each in results if each.verdict == "pass"} == passing
 
 
-def test_the_sample_covers_each_area():
-    assert {catalogue()[bugs()[bug].rules[0]].area for bug in SAMPLE} == set(AREAS)
+def test_the_sample_covers_each_area_that_has_seeded_bugs():
+    area_of = {name: catalogue()[bug.rules[0]].area for name, bug in bugs().items()}
+    assert {area_of[bug] for bug in SAMPLE} == set(area_of.values())
 
 
 def test_every_binding_rule_has_a_bug():
     binding = {rule.id for rule in catalogue().values() if rule.level != "observe"}
-    assert {bug.rules[0] for bug in bugs().values()} == binding
-    assert {rule for bug in bugs().values() for rule in bug.rules} == binding
+    every = [*bugs().values(), *library_bugs().values()]
+    assert {bug.rules[0] for bug in every} == binding
+    assert {rule for bug in every for rule in bug.rules} == binding
 
 
 def test_the_list_is_balanced():

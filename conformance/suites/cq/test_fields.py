@@ -1,0 +1,159 @@
+"""The fields of a completion that delivery alone does not show, through each way of polling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from conformance.calls import cq as calls
+from conformance.calls.data import ATOMICS, FETCHES, WC_OPCODE_OF, WC_WITH_INV, Op, Status, WcOpcode
+from conformance.harness.checks import expect_completions, expect_field, expect_some
+from conformance.harness.pair import Pair, Transfer
+from conformance.harness.rig import Rig
+from conformance.outcome import Missed, Unsupported
+from conformance.suites import faults
+from conformance.suites.backlog import Backlog
+from conformance.suites.creating import require_promise
+from conformance.suites.declare import APIS, BOTH, CQS, QPS, RQS, rule
+from conformance.suites.sizes import claimed_ops
+from conformance.suites.workloads import VARIED, mixed_traffic
+
+# Every bit above those of enum ibv_wc_flags, and one that nothing here can cause.
+FOREIGN_FLAGS = 0xFFFFFF80 | WC_WITH_INV
+TIMESTAMP = 1 << 7
+FAULTS: dict[str, Callable[[Pair], Transfer]] = {
+    "bad-local-key": faults.bad_local_key,
+    "bad-remote-key": lambda pair: faults.AccessFault(pair, Op.WRITE, "wrong-key").transfer,
+    "too-long": faults.too_long,
+    "no-receive": lambda pair: pair.prepare()._replace(receive=None),
+}
+
+
+@rule("cq.fields", op=FETCHES, api=APIS, cq=CQS, signal_all=BOTH)
+def test_length_of_a_fetch(rig: Rig, op: Op) -> None:
+    pair = rig.connect(send_sge=2)
+    for size in (8,) * 3 if op in ATOMICS else (1, 32, 64, 65, 3 * pair.mtu + 2, 70_000):
+        entries = min(pair.gather_limit(op), 2 - size % 2)
+        fetch = pair.prepare(op, gather=[size // entries] * entries)
+        pair.post(fetch)
+        (seen,) = pair.expect_sent(fetch)
+        expect_field(f"the byte_len of {op.name}", seen, "byte_len", size, "send.byte_len")
+        pair.settle()  # its length could be what the next one shows
+
+
+@rule("cq.fields", qp=QPS, cq=CQS, rq=RQS)
+def test_no_foreign_flags(rig: Rig) -> None:
+    pair = rig.connect()
+    for op in claimed_ops(pair):
+        transfer = pair.prepare(op)
+        pair.post(transfer)
+        seen = pair.expect_sent(transfer)
+        if transfer.receive:
+            if not (received := pair.target.recv_cq.wait(1, pair.arrival_time)):
+                raise Missed("The message did not arrive.")
+            seen = [*seen, *received]
+        for each in seen:
+            expect_field("the flags that cannot apply", each, "flags", 0, "flags", FOREIGN_FLAGS)
+
+
+def expect_fields_of_a_message(pair: Pair, op: Op) -> None:
+    """Whichever the CQs give."""
+    ours, theirs, transfer = pair.initiator, pair.target, pair.prepare(op)
+    pair.post(transfer)
+    sent = {"wr_id": transfer.request.wr_id, "opcode": WC_OPCODE_OF[op], "qp_num": ours.info.qp_num}
+    received = {
+        "wr_id": transfer.receive_id,
+        "opcode": WcOpcode.RECV,
+        "qp_num": theirs.info.qp_num,
+        "byte_len": pair.header + len(transfer.message),
+        "immediate": transfer.request.immediate,
+    }
+    if pair.spec.qp == "ud":
+        received["src_qp"] = ours.info.qp_num
+        if pair.rig.setting.port.link_layer == "InfiniBand":
+            level = ours.caller.side.fabric.service_level
+            received.update(slid=ours.info.address.lid, sl=level, dlid_path_bits=0)
+    for cq, due in (ours.send_cq, sent), (theirs.recv_cq, received):
+        seen = cq.wait(1, pair.rig.timeout if due is sent else pair.arrival_time)
+        if not seen and due is received and not pair.reliable:
+            raise Missed("The datagram was lost.")
+        expect_some(seen, "a completion", "none came", "extended.count")
+        for field, value in {"status": Status.SUCCESS, **due}.items():
+            if cq.gives(field):
+                expect_field(f"the {field}", seen[0], field, value, f"extended.{field}")
+
+
+@rule(
+    "cq.extended-fields",
+    qp=("rc", "ud"),
+    cq=("extended",),
+    fields=("one", "all-but-one", "none-or-all"),
+    single_threaded=BOTH,
+)
+def test_subsets_of_fields(rig: Rig, fields: str) -> None:
+    """A device may refuse any subset, such as a timestamp together with the sender's LID."""
+    rig.discard(rig.unconnected())  # if this is refused, that is the verdict
+    rig.record.binding = True
+    bits, accepted = [*calls.WC_FIELDS.values(), TIMESTAMP], 0
+    subsets = {
+        "one": bits,
+        "all-but-one": [calls.WC_BASICS + calls.WC_ADDRESSES - bit for bit in bits[:-1]],
+        "none-or-all": [0, sum(bits), calls.WC_BASICS | TIMESTAMP],
+    }
+    for wc_flags in subsets[fields]:
+        try:
+            pair = rig.connect(wc_flags=wc_flags)
+        except Unsupported:
+            continue
+        accepted += 1
+        expect_fields_of_a_message(pair, Op.SEND_IMM if rig.is_ib else Op.SEND)
+        rig.discard(pair)
+    if not accepted:
+        raise Unsupported("The device accepts none of these subsets of the fields.")
+    rig.control(f"{accepted} of {len(subsets[fields])} subsets were accepted.")
+
+
+@rule("cq.extended-fields", qp=QPS, cq=("extended",), rq=RQS, single_threaded=(True,))
+def test_single_threaded(rig: Rig) -> None:
+    pair = rig.connect(**VARIED, inline=64, cq_size=15)
+    rig.record.binding = True
+    mixed_traffic(pair, rig.count(9, 18))
+
+
+@rule("cq.extended-fields", fault=tuple(FAULTS))
+def test_status_of_a_failure(rig: Rig, fault: str) -> None:
+    if not rig.is_ib:
+        raise Unsupported("Only InfiniBand and RoCE must report each of these to the sender.")
+    statuses = []
+    for cq in "classic", "extended":
+        pair = rig.connect(cq=cq, rnr_retry=0)
+        bad = FAULTS[fault](pair)
+        pair.post(bad)
+        seen = pair.initiator.send_cq.wait(1, rig.timeout)
+        expect_completions(
+            "failed send", seen, [bad.request.wr_id], pair.initiator.info.qp_num, None
+        )
+        statuses.append(seen[0].status)
+    rig.record.binding = True
+    expect_field("the status, as plain polling gave it,", seen[0], "status", statuses[0], "status")
+
+
+@rule("cq.lockless-polling", cq=("extended",), act=("post", "destroy-current", "destroy-another"))
+def test_inside_a_poll(rig: Rig, act: str) -> None:
+    require_promise(rig, "lockless-polling")
+    rig.record.binding = True
+    backlog = Backlog(rig, "send", 63, pairs=3, single_threaded=True, send_depth=4)
+    first, second, third = backlog.pairs
+    backlog.add(1, second)
+    backlog.let_land()
+    backlog.add(2, third)
+    backlog.add(min(first.initiator.info.send_depth, 56), first)
+    backlog.let_land()
+
+    backlog.check(backlog.cq.start_poll())
+    if act == "post":  # finding the queue full, a library may look again under the CQ's lock
+        first.initiator.sq.try_post(first.prepare(Op.WRITE, flags=0).request)
+    else:
+        backlog.remove(second if act == "destroy-current" else third, "destroy")
+    backlog.check(backlog.cq.finish_poll())
+
+    backlog.drain()

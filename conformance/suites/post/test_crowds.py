@@ -1,0 +1,43 @@
+"""Traffic through each of many queues on one context."""
+
+from __future__ import annotations
+
+from conformance.harness.checks import expect_some
+from conformance.harness.pair import Pair
+from conformance.harness.rig import Rig
+from conformance.suites.declare import RQS, rule
+
+# Libraries keep doorbell records in pages of 64 and more, under bitmaps of 64-bit words.
+PAIRS = 70
+
+
+def send_through_each(rig: Rig, pairs: list[Pair]) -> None:
+    """All post before any sends, and unequal numbers, so that state which two share goes wrong."""
+    due = {pair: [pair.prepare() for _ in range(1 + n % 3)] for n, pair in enumerate(pairs)}
+    for pair, transfers in due.items():
+        pair.post_receives(*transfers)
+        pair.target.recv_cq.arm()
+    for pair, transfers in due.items():
+        pair.initiator.sq.post(*(each.request for each in transfers))
+        pair.expect_sent(*transfers)
+        event = pair.target.channel.fetch(rig.timeout)
+        expect_some(event, "an event from each CQ", "one gave none", "event.missing")
+        pair.expect_received(*transfers)
+
+
+@rule("post.many-queues", rq=RQS, quick={"rq": "own"})
+def test_traffic_through_each(rig: Rig) -> None:
+    first = rig.connect(send_depth=4, recv_depth=4, one_cq=True, events=True)
+    most = min(min(limits.max_qp, limits.max_cq) for limits in rig.limits) // 8
+
+    def more(count: int) -> list[Pair]:
+        return [rig.connect(beside=first, share=("channel",)) for _ in range(count)]
+
+    pairs = more(min(rig.count(PAIRS // 2, PAIRS), most))
+    send_through_each(rig, pairs)
+
+    # New ones take the places that the others leave.
+    rig.random.shuffle(pairs)
+    for pair in pairs[len(pairs) // 3 :]:
+        rig.discard(pair)
+    send_through_each(rig, [first, *pairs[: len(pairs) // 3], *more(len(pairs) // 3)])

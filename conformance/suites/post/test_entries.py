@@ -1,0 +1,86 @@
+"""Entries of no bytes, results that fit into a completion, and requests that are refused."""
+
+from __future__ import annotations
+
+from conformance.calls.data import OUTBOUND, Op, Status
+from conformance.harness.checks import expect, expect_completions, expect_some
+from conformance.harness.rig import Rig
+from conformance.outcome import Unsupported
+from conformance.suites.declare import APIS, BOTH, QPS, rule
+from conformance.suites.faults import unpostable
+from conformance.suites.workloads import (
+    VARIED,
+    connect_to_fill,
+    fill_receive_queue,
+    fill_send_queue,
+    receives_of,
+    short_fetches,
+)
+
+LENGTHS = {"first": [0, 90], "last": [90, 0], "between": [45, 0, 45], "only": [0]}
+
+
+@rule(
+    "post.empty-entries",
+    qp=QPS,
+    op=OUTBOUND,
+    api=APIS,
+    position=tuple(LENGTHS),
+    inlined=BOTH,
+)
+def test_empty_gather_entry(rig: Rig, op: Op, position: str, inlined: bool) -> None:
+    pair = rig.connect(send_sge=3, inline=96 * inlined)
+    lengths, promised = LENGTHS[position], "skips-empty-entries" in rig.setting.promises
+    if len(lengths) > pair.gather_limit(op) or (inlined and pair.inline_limit < sum(lengths)):
+        raise Unsupported("The device grants too little for this list.")
+    transfer = pair.prepare(op, gather=lengths, inline=inlined)
+    pair.post_receives(transfer)
+
+    outcome = pair.initiator.sq.try_post(transfer.request)
+
+    if outcome.code:
+        expect(not promised, "the list to be accepted", "it was refused", "post.code", [outcome])
+        return rig.observe("refused")
+    seen = pair.initiator.send_cq.wait(1, rig.timeout)
+    expect_some(seen, "the request to complete", "it did not", "send.count")
+    if seen[0].status != Status.SUCCESS and not promised:
+        return rig.observe("an error completion")
+    expect_completions("send", seen, [transfer.request.wr_id], pair.initiator.info.qp_num)
+    pair.expect_received(transfer)
+    pair.settle()
+    if op is Op.WRITE:
+        pair.expect_placed(transfer)
+    rig.observe("carried out")
+
+
+@rule("post.gather", api=APIS, cq=("classic", "extended"), signal_all=BOTH)
+def test_short_fetches_across_laps(rig: Rig) -> None:
+    short_fetches(rig.connect(**VARIED), rig.count(9, 45))
+
+
+@rule(
+    "post.refused-never-runs",
+    qp=QPS,
+    queue=("send", "batch", "recv", "srq"),
+    fault=("too-many-entries", "too-long-inline"),
+    where=lambda row: (
+        (row["queue"], row["qp"]) != ("srq", "uc")
+        and (row["queue"] in ("send", "batch") or row["fault"] == "too-many-entries")
+    ),
+)
+def test_queue_keeps_its_slots(rig: Rig, queue: str, fault: str) -> None:
+    sending = queue in ("send", "batch")
+    which = "send" if sending else "recv"
+    requested = {"api": "wr" if queue == "batch" else "post", "inline": 32, f"{which}_depth": 6}
+    pair = connect_to_fill(rig, which, **requested, rq="srq" if queue == "srq" else "own")
+    for _ in rig.rounds(2, 3):
+        bad = unpostable(pair, fault, receive=not sending)
+        for _ in range(3):
+            if sending:
+                outcome = pair.initiator.sq.try_post(bad.request)
+            else:
+                outcome = pair.target.rq.try_post(*receives_of(bad))
+            if not outcome.code:
+                raise Unsupported("The device accepted the request, so there is no refusal.")
+        (fill_send_queue if sending else fill_receive_queue)(pair)
+    pair.expect_idle()
