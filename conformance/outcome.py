@@ -9,7 +9,7 @@ from typing import Any
 FEATURES = (
     *("srq", "srq-limit", "srq-resize", "extended-cq", "cq-resize", "wr-api", "uc", "ud", "sqd"),
     *("atomics", "immediates", "inline", "multicast", "flush", "atomic-write", "data-in-order"),
-    *("rdma-read", "rdma-write"),
+    *("rdma-read", "rdma-write", "unsignalled", "solicited", "fenced"),
 )
 
 

@@ -121,7 +121,11 @@ class CompletionQueue:
         return self.checked(self._caller.do(calls.FinishPoll(self.handle, most)), most)
 
     def arm(self, solicited_only: bool = False) -> None:
-        self._caller.do(calls.ReqNotifyCq(self.handle, solicited_only))
+        call = calls.ReqNotifyCq(self.handle, solicited_only)
+        if solicited_only and self._caller.side.port.transport == "other":
+            self._caller.optional(call, "solicited-only arming", "solicited")
+        else:
+            self._caller.do(call)
 
     def resize(self, size: int) -> Outcome:
         outcome: Outcome = self._caller.do(calls.ResizeCq(self.handle, size))

@@ -41,11 +41,13 @@ class Memory:
     """An open device with a PD, which several endpoints can share."""
 
     def __init__(self, caller: Caller, role: str, spec: data.Spec) -> None:
+        """Datagrams need no remote access, and a device that has only those may refuse it."""
         self._caller, self._role = caller, role
         self.remote_access = data.REMOTE_WRITE | data.REMOTE_READ
         if caller.side.description.limits.atomic_cap:
             self.remote_access |= data.REMOTE_ATOMIC
-        self._access = data.LOCAL_WRITE | self.remote_access | data.RELAXED_ORDERING * spec.relaxed
+        self._access = data.LOCAL_WRITE | data.RELAXED_ORDERING * spec.relaxed
+        self._access |= self.remote_access * (spec.qp != "ud")
         self._pools: tuple[list[_Region], list[_Region]] = ([], [])
         self._unregistered: list[Handle] = []
         self._offsets = itertools.cycle((*_ODD_OFFSETS, 0))
@@ -162,6 +164,8 @@ class Memory:
         call = RegMr(self._name("mr"), pd, part, access)
         if access & data.FLUSH_GLOBAL:
             self._caller.optional(call, "FLUSH", "flush")
+        elif access & self.remote_access and self._caller.side.port.transport == "other":
+            self._caller.optional(call, "remote access", "rdma-write")
         else:
             self._caller.do(call)
         self.endings[call.mr] = DeregMr(call.mr)

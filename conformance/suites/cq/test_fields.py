@@ -52,6 +52,7 @@ def test_no_foreign_flags(rig: Rig) -> None:
                 raise Missed("The message did not arrive.")
             seen = [*seen, *received]
         for each in seen:
+            expect_field("the status", each, "status", 0, "completion.status")  # or it has no flags
             expect_field("the flags that cannot apply", each, "flags", 0, "flags", FOREIGN_FLAGS)
 
 

@@ -18,7 +18,7 @@ from conformance.harness.checks import (
 )
 from conformance.harness.pair import Pair
 from conformance.harness.rig import Rig
-from conformance.outcome import Unsupported
+from conformance.outcome import Missed, Unsupported
 from conformance.suites.creating import expect_at_least
 from conformance.suites.declare import APIS, BOTH, QPS, RQS, rule
 from conformance.suites.inbox import Inbox, expect_at_most_once
@@ -110,7 +110,9 @@ def test_early_send(rig: Rig, state: str) -> None:
     if outcome.code:
         ours.sq.post(later.request)
         pair.expect_sent(later)
-        expect_at_most_once([later.message], inbox.take(1))
+        if not (arrivals := inbox.take(1)):
+            raise Missed("The message that followed the refused one did not arrive.")
+        expect_at_most_once([later.message], arrivals)
         pair.expect_idle()
     else:
         seen = theirs.recv_cq.wait(2, rig.settle_time)
