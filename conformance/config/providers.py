@@ -83,6 +83,8 @@ def _modes(top: Table) -> dict[str, dict[str, str]]:
 def load_expectations(path: Path, rules: Collection[str]) -> tuple[Entry, ...]:
     top = Table(read_toml(path), str(path), ("format", "feature", "deviation"))
     top.check_format()
+    if path.is_file() and not path.stat().st_size:
+        top.refuse("it is empty, as a full disk leaves a file. For no entries, write format = 1.")
     deviations, features = read_entries(top, path.name, rules, provider=None)
     return (*deviations, *features)
 

@@ -24,7 +24,7 @@ from conformance.plugin.reports import publish
 from conformance.plugin.serving import CheckDevice, Reply, RunCase, Server
 from conformance.plugin.suspects import unexplained
 from conformance.results.expectations import explanation
-from conformance.results.kernel_log import sentence
+from conformance.results.kernel_log import BETWEEN_CASES, sentence
 from conformance.results.model import FAILURES, IN_TEARDOWN, CaseResult
 from conformance.rules import catalogue
 
@@ -265,7 +265,11 @@ class Executor:
     def _hear_between_cases(self, label: str) -> None:
         heard = self._kernel.take()
         if heard.report and not self._lock:  # with workers, it is never between all cases
-            self._sink("remark", label, f"{sentence(heard.report)} No case was running.")
+            said = CaseResult("", "", "fail", message=sentence(heard.report))
+            target = next(each for each in self._plan.targets if each.label == label)
+            known = next((each for each in target.deviations if each.describes(said)), None)
+            ending = f"It is known from {known.source}." if known else BETWEEN_CASES
+            self._sink("remark", label, f"{said.message} {ending}")
 
     def _supervise(self, child: Child, job: Job, request: RunCase, limit: float) -> CaseResult:
         began = time.monotonic()

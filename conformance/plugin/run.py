@@ -154,7 +154,8 @@ class Run:
     def status(self) -> tuple[int, str]:
         """The exit status, and a line that explains it."""
         options = self.plan.options
-        status, reason = exit_status(self.results, options.strict, list(self._untested))
+        untested = [label for label in self._untested if not self._results[label].run["complete"]]
+        status, reason = exit_status(self.results, options.strict, untested)
         return status, f"Exit status {status}: {reason} (seed {options.seed})."
 
     def _describe(self, fabric: Fabric, peer: Peer) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 
 REPORTED = "The kernel reported"
+BETWEEN_CASES = "No case was running."
 _MOST_LINES = 120
 # Only first lines count, so that a report is laid to one case even if its tail comes later.
 _HEADLINES = (

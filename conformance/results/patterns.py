@@ -13,13 +13,22 @@ _WILDCARD = re.compile(r"[*?\[]")
 def matches(pattern: str, name: str) -> bool:
     """A pattern also matches what lies below it: `rule/case` stands for all rows of that case."""
     pattern, name = pattern.lower(), name.lower()
-    if name == pattern:
-        return True
-    # Compiling a glob is slow, and most are a name or its beginning.
-    stem = pattern.rstrip("*")
-    if not _WILDCARD.search(stem):
-        return name.startswith(stem if stem != pattern else f"{pattern}/")
-    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}/*")
+    return name == pattern or _fits(name, pattern) or _fits(name, f"{pattern}/*")
+
+
+def _fits(name: str, glob: str) -> bool:
+    if "?" in glob or "[" in glob:
+        return fnmatchcase(name, glob)
+    # Compiling thousands of globs is slow, and nearly all have only stars.
+    first, *parts = glob.split("*")
+    if not parts or not name.startswith(first):
+        return name == glob
+    place = len(first)
+    for part in parts[:-1]:
+        if (place := name.find(part, place)) < 0:
+            return False
+        place += len(part)
+    return name.endswith(parts[-1], place)
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from conformance.results.kernel_log import BETWEEN_CASES
 from conformance.results.model import FAILURES, JUDGED, CaseResult, DeviceResults
 from conformance.results.wording import count
 from conformance.rules import catalogue
@@ -40,6 +41,9 @@ def exit_status(
         return NO_VERDICT, "the run did not finish"
     if any(device.run.get("damage") for device in devices):
         return NO_VERDICT, "the journal is damaged, so a failure may be missing"
+    remarks = [str(text) for device in devices for text in device.run.get("remarks", ())]
+    if any(text.endswith(BETWEEN_CASES) for text in remarks):
+        return NO_VERDICT, "the kernel reported a fault between cases"
     for device in devices:
         if nothing := _nothing_judged(device.cases):
             where = f" on {device.label}" if len(devices) > 1 else ""

@@ -166,6 +166,7 @@ def test_a_mistake_in_a_site_file_names_its_cure(saved, text, words):
         (ENTRY.replace("cause", "link"), "cause is missing"),
         (ENTRY.replace("rule", "link"), "names no rule and no case"),
         (ENTRY.replace("[[deviation]]", "[deviation]"), "double brackets"),
+        ("", "it is empty"),
         (ENTRY + "kernel = 6.10", 'in "quotes"'),
         (ENTRY + "kernel = '6.1, 6.12'", "stands alone"),
         (ENTRY + "kernel = '>=6.1-rc2'", "Write a range like"),

@@ -126,6 +126,19 @@ def test_a_warning_fails_its_case_and_only_a_message_excuses_it(sandbox):
     assert new["evidence"]["other_problems"] == ["fail: Wrong too."]
 
 
+def test_a_report_between_cases_is_no_clean_pass_unless_it_is_known(sandbox):
+    sandbox.cases(f"""
+        import atexit
+
+        @must
+        def test_it(): atexit.register(printk, {WARNING!r})
+    """)
+    done = sandbox.run()
+    assert done.returncode == 3 and "x_destroy" in done.stderr
+    sandbox.write("known.toml", "[[deviation]]\nrule = 'cq.*'\nmessage = 'x_destroy'\ncause = 'x'")
+    assert sandbox.cli("run", "--expect", "known.toml").returncode == 0
+
+
 OVERLAPPING = f"""
     root = Path(__file__).parents[3]
 
