@@ -19,13 +19,13 @@ from conformance.outcome import Missed
 
 
 class Delivery(Ends):
-    def expect_sent(self, *transfers: Transfer) -> list[Completion]:
+    def expect_sent(self, *transfers: Transfer, seconds: float | None = None) -> list[Completion]:
         signalled = [
             transfer.request
             for transfer in transfers
             if self.spec.signal_all or transfer.request.flags & data.SEND_SIGNALED
         ]
-        seen = self.initiator.send_cq.wait(len(signalled), self.rig.timeout)
+        seen = self.initiator.send_cq.wait(len(signalled), seconds or self.rig.timeout)
         wr_ids = [request.wr_id for request in signalled]
         expect_completions("send", seen, wr_ids, self.initiator.info.qp_num)
         for request, completion in zip(signalled, seen):
@@ -101,9 +101,10 @@ class Delivery(Ends):
         length = sum(buffer.length for buffer in buffers)
         expect_contents(what, blank(length), self.target.memory.read(buffers))
 
-    def expect_idle(self) -> None:
-        """Nothing else completes, at either end."""
-        for cq, seconds in (self.target.recv_cq, self.rig.settle_time), (self.initiator.send_cq, 0):
+    def expect_idle(self, after_error: bool = False) -> None:
+        """Nothing else completes, at either end. After an error, it could be a slow flush."""
+        wait = self.rig.async_settle_time if after_error else self.rig.settle_time
+        for cq, seconds in (self.target.recv_cq, wait), (self.initiator.send_cq, 0):
             stray = cq.wait(1, seconds)
             expect_none(
                 stray, "no further completion", f"there was one: {stray}", "completion.stray"

@@ -79,6 +79,17 @@ class Hold:
         return gate
 
 
+class Backlog(Hold):
+    """Exactly so many requests, for a case that must know how full the queue is."""
+
+    def __init__(self, requests: int) -> None:
+        super().__init__(evidence=f"Held by {self.name}; the request was still queued.")
+        self._requests = requests
+
+    def slots(self, qp: str) -> int:
+        return self._requests + 1
+
+
 class Fence(Hold):
     name = "a fence behind a long READ"
 

@@ -20,8 +20,11 @@ class Trial(Scope):
 
     @property
     def async_settle_time(self) -> float:
-        """The same for flushes and asynchronous events, which take an adapter's slow path."""
-        return max(0.02, 2 * self.settle_time)
+        """The same for flushes and asynchronous events, which take an adapter's slow path.
+
+        A Mellanox adapter's flush can take over 20 ms.
+        """
+        return max(0.06, 2 * self.settle_time)
 
     # The names that the first release gave to the four waits.
     patience = property(lambda self: self.timeout)

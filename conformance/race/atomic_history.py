@@ -57,6 +57,28 @@ def check_adds(initial: int, adds: Sequence[Sequence[tuple[int, int]]], final: i
     return check(initial, [[add(*each) for each in history] for history in adds], final)
 
 
+def overlaps(histories: Sequence[Sequence[Step]], lists: Sequence[Sequence[range]]) -> int:
+    """How many atomics ran in the midst of a list of another QP, for a word that only grows.
+
+    `lists` has each QP's positions that were posted by one call. Taking turns counts for nothing.
+    """
+    spans = [
+        (qp, histories[qp][each[0]].old, histories[qp][each[-1]].old)
+        for qp, of_qp in enumerate(lists)
+        for each in of_qp
+    ]
+    return sum(
+        any(other != qp and _within(step, first, last) for other, first, last in spans)
+        for qp, history in enumerate(histories)
+        for step in history
+    )
+
+
+def _within(step: Step, first: int, last: int) -> bool:
+    """After an atomic that found `first`, and before one that found `last`."""
+    return first < step.new and step.old < last
+
+
 def _check_order(qp: int, history: Sequence[Step], rank: dict[int, int]) -> None:
     reached = 0
     for number, (old, new) in enumerate(history):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 from collections.abc import Iterable
 
@@ -52,6 +53,18 @@ def several(name: str, limit: int) -> int:
 def laps(pair: Pair, depth: int) -> int:
     """Enough requests to go round a ring several times, even if it is twice the granted size."""
     return pair.rig.count(3, 5) * (depth + 1) + 3
+
+
+def send_laps(pair: Pair) -> int:
+    """The same for the send queue, whose ring can hold far more small requests than were granted.
+
+    It may be counted in 64-byte blocks, with room for the largest request and its headers in each
+    place, and it may have 2 KiB to spare for prefetching.
+    """
+    info = pair.initiator.info
+    blocks = math.ceil((192 + max(info.inline, 16 * info.send_sge)) / 64)
+    ring = max(info.send_depth * blocks, info.send_depth + 2048 // 64 + 1)
+    return max(laps(pair, info.send_depth), pair.rig.count(1, 2) * (ring + 8))
 
 
 def claimed_ops(pair: Pair) -> list[Op]:

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conformance.outcome import Violation
-from conformance.race.atomic_history import Step, add, check, check_adds, swap
+from conformance.race.atomic_history import Step, add, check, check_adds, overlaps, swap
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 turns = st.lists(
@@ -64,3 +64,20 @@ def test_one_qps_atomics_keep_their_order():
     assert check_adds(0, [[(1, 0), (1, 1)]], 2) == 0
     with pytest.raises(Violation, match="the earlier"):
         check_adds(0, [[(1, 1), (1, 0)]], 2)
+
+
+@seeded
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(1, 5)), min_size=2, max_size=12))
+def test_lists_that_take_turns_do_not_overlap(schedule):
+    histories, lists, word = [[], [], [], []], [[], [], [], []], 0
+    for qp, length in schedule:
+        lists[qp].append(range(len(histories[qp]), len(histories[qp]) + length))
+        histories[qp] += [add(1, word + step) for step in range(length)]
+        word += length
+    assert overlaps(histories, lists) == 0
+
+
+def test_an_atomic_in_the_midst_of_a_list_overlaps_even_if_it_loses():
+    leader = [add(1, 0), add(1, 2), add(1, 3)]
+    rival = [add(1, 1), swap(9, 10, 2), swap(9, 10, 4)]
+    assert overlaps([leader, rival], [[range(3)], []]) == 2

@@ -7,7 +7,7 @@ from conformance.harness.holds import held
 from conformance.harness.pair import Transfer, reads_last
 from conformance.harness.rig import Rig
 from conformance.suites.declare import APIS, QPS, rule
-from conformance.suites.sizes import laps
+from conformance.suites.sizes import send_laps
 
 
 @rule("inline.per-request", qp=QPS, op=OUTBOUND, api=APIS, order=("ioo", "oio", "ooi", "iioiooi"))
@@ -45,4 +45,4 @@ def test_slot_changes_kind_between_laps(rig: Rig, op: Op) -> None:
         ]
         return reads_last(made)
 
-    pair.stream(batch() for _ in range(laps(pair, pair.initiator.info.send_depth) // 3 + 5))
+    pair.stream(batch() for _ in range(send_laps(pair) // 3 + 5))

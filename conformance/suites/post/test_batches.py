@@ -12,13 +12,13 @@ from conformance.harness.checks import (
     expect_contents,
     expect_none,
 )
-from conformance.harness.holds import held
-from conformance.harness.pair import Pair, Transfer
+from conformance.harness.holds import Backlog, held
+from conformance.harness.pair import USUAL_SIZE, Pair, Transfer
 from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
 from conformance.suites.declare import BOTH, QPS, rule
 from conformance.suites.faults import unpostable
-from conformance.suites.sizes import laps
+from conformance.suites.sizes import send_laps
 
 OPS = (*OUTBOUND, *FETCHES)
 
@@ -92,7 +92,7 @@ def test_nothing_runs_after_abort(rig: Rig, op: Op, requests: int, busy: bool) -
 @rule("post.batch", qp=QPS, api=("wr",), then=("post", "wr", "empty-batch"))
 def test_aborted_batches_leave_the_queue_as_it_was(rig: Rig, then: str) -> None:
     pair = rig.connect(send_depth=4)
-    for _ in rig.rounds(laps(pair, pair.initiator.info.send_depth) // 2):
+    for _ in rig.rounds(send_laps(pair) // 2):
         build(pair, [pair.prepare() for _ in range(rig.random.randint(1, 4))])
         pair.initiator.sq.abort()
         if then == "empty-batch":
@@ -130,11 +130,12 @@ def test_nothing_runs_after_a_failed_complete(rig: Rig, fault: str, position: in
 
 @rule("post.batch", qp=QPS, api=("wr",), busy=BOTH)
 def test_batch_that_overflows_the_queue(rig: Rig, busy: bool) -> None:
-    """It must not take the slots of requests that are still waiting."""
+    """It must not take the slots of requests that are still waiting, nor its own."""
     pair = rig.connect(send_depth=4, hold="later" if busy else None)
     laps = 1 if busy else 3  # a backlog would be sent sooner than three laps are built
-    count = laps * pair.initiator.info.send_depth + 9
-    dropped = [pair.prepare(Op.SEND if pair.spec.qp == "ud" else Op.WRITE, flags=0)] * count
+    op = Op.SEND if pair.spec.qp == "ud" else Op.WRITE
+    first, middle, last = pair.prepare(op), pair.prepare(op, flags=0), pair.prepare(op)
+    batch = [first, *[middle] * (laps * pair.initiator.info.send_depth + 7), last]
     waiting = [pair.prepare() for _ in range(3)]
     if not busy:
         pair.deliver(*waiting)
@@ -142,12 +143,37 @@ def test_batch_that_overflows_the_queue(rig: Rig, busy: bool) -> None:
     with held(pair) if busy else nullcontext():
         if busy:
             pair.post(*waiting)
-        code = pair.initiator.sq.try_post(*(transfer.request for transfer in dropped)).code
+        code = pair.initiator.sq.try_post(*(transfer.request for transfer in batch)).code
 
     if busy:
         pair.expect_delivered(*waiting)
-    if not code:
-        raise Unsupported("The device accepted the batch, so there is no failure to judge.")
-    pair.settle()
+    if code:
+        pair.settle()
+        pair.expect_idle()
+        expect_did_not_run(pair, [first, middle], "in a batch that failed")
+        return
+    pair.expect_sent(first, last)  # the ring was larger than it said, so all of it must run
+    if op is Op.WRITE:
+        pair.settle()
+        pair.expect_placed(first, middle, last)
+
+
+@rule("post.batch", qp=QPS, api=("wr",), setter=("entry", "list", "inline"))
+def test_batch_that_overflows_a_full_queue(rig: Rig, setter: str) -> None:
+    """Its builder finds no slot. Its setters must not then write to the request before."""
+    depth = (256 if rig.row["qp"] == "ud" else 16) << rig.spoilt
+    pair = rig.connect(send_depth=depth, send_sge=2, inline=64 * (setter == "inline"))
+    size = min(USUAL_SIZE, pair.inline_limit) if setter == "inline" else USUAL_SIZE
+    last, intruder = (
+        pair.prepare(Op.SEND, size, gather=1 + (setter == "list"), inline=setter == "inline")
+        for _ in range(2)
+    )
+    pair.hold = Backlog(requests=pair.initiator.info.send_depth - 1)
+    pair.post_receives(last, intruder)
+
+    with held(pair):
+        pair.initiator.sq.post(last.request)
+        code = pair.initiator.sq.try_post(intruder.request).code
+
+    pair.expect_delivered(last, *([] if code else [intruder]))
     pair.expect_idle()
-    expect_did_not_run(pair, dropped[:1], "in a batch that failed")

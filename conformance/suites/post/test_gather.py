@@ -27,7 +27,7 @@ from conformance.suites.sizes import (
     claimed_ops,
     edge_sizes,
     entries,
-    laps,
+    send_laps,
     several,
 )
 
@@ -116,7 +116,7 @@ def test_mixed_requests_across_laps(rig: Rig, switching: bool, listed: int) -> N
             pair.initiator.sq.use_api(rig.random.choice(APIS))
         return reads_last([any_transfer() for _ in range(listed)])
 
-    pair.stream(batch() for _ in range((laps(pair, pair.initiator.info.send_depth) + 20) // listed))
+    pair.stream(batch() for _ in range((send_laps(pair) + 20) // listed))
 
 
 @rule(

@@ -74,6 +74,16 @@ def post_faulty_list(rig: Rig, queue: str, fault: str, position: str, used: bool
 def test_stops_at_the_refused_request(
     rig: Rig, queue: str, fault: str, position: str, used: bool
 ) -> None:
+    expect_list_to_stop(rig, queue, fault, position, used)
+
+
+@rule("post.list-stops", qp=("uc", "ud"), queue=QUEUES, fault=FAULTS[:2], where=applies)
+def test_requests_before_the_refused_one_run(rig: Rig, queue: str, fault: str) -> None:
+    """Covering pairs of values can leave these types with only lists that stop at once."""
+    expect_list_to_stop(rig, queue, fault, "middle", used=False)
+
+
+def expect_list_to_stop(rig: Rig, queue: str, fault: str, position: str, used: bool) -> None:
     pair, transfers, outcome, inbox = post_faulty_list(rig, queue, fault, position, used)
     if not outcome.code:
         return expect_none_vanishes(pair, transfers, queue, outcome)
@@ -85,7 +95,7 @@ def test_stops_at_the_refused_request(
     accepted = transfers[: outcome.bad_index]
 
     if queue == "send":
-        expect_only_these_were_sent(pair, accepted, inbox)
+        expect_only_these_were_sent(rig, pair, accepted, inbox)
     else:
         if accepted:
             pair.initiator.sq.post(*(transfer.request for transfer in accepted))
@@ -94,8 +104,14 @@ def test_stops_at_the_refused_request(
     pair.expect_idle()
 
 
-def expect_only_these_were_sent(pair: Pair, accepted: list[Transfer], inbox: Inbox) -> None:
-    pair.expect_sent(*accepted)  # without a further post to ring the doorbell for them
+def expect_only_these_were_sent(
+    rig: Rig, pair: Pair, accepted: list[Transfer], inbox: Inbox
+) -> None:
+    # No further post may ring the doorbell for them. Once the device has served a later message of
+    # another QP, they are due soon; unless the link loses packets, which costs timeouts.
+    if accepted:
+        rig.connect(beside=pair).settle()
+    pair.expect_sent(*accepted, seconds=None if rig.setting.peer.lossy else rig.short_timeout)
     marker = pair.prepare()
     pair.initiator.sq.post(marker.request)
     pair.expect_sent(marker)

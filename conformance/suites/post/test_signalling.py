@@ -24,7 +24,7 @@ from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
 from conformance.suites import faults
 from conformance.suites.declare import APIS, BOTH, CQS, QPS, rule
-from conformance.suites.sizes import claimed_ops, laps
+from conformance.suites.sizes import claimed_ops, send_laps
 
 OPS = (*OUTBOUND, *FETCHES)
 
@@ -40,7 +40,7 @@ def expect_flushed(pair: Pair, transfers: list[Transfer]) -> None:
     expect_completions(
         "flushed send", seen, wr_ids, pair.initiator.info.qp_num, Status.WR_FLUSH_ERR
     )
-    pair.expect_idle()
+    pair.expect_idle(after_error=True)
 
 
 @rule(
@@ -64,7 +64,7 @@ def test_only_signalled_requests_complete(rig: Rig, op: Op, inline: int) -> None
             pair.prepare(op, size, flags=f, inline=bool(inline)) for f in (*flags, SEND_SIGNALED)
         ]
 
-    pair.stream(batch() for _ in range(laps(pair, pair.initiator.info.send_depth) // 4))
+    pair.stream(batch() for _ in range(send_laps(pair) // 4))
     pair.expect_idle()
 
 

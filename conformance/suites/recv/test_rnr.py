@@ -46,7 +46,7 @@ def test_no_retries(rig: Rig, op: Op, size: str, used: bool) -> None:
     transfer = pair.prepare(op, sized(pair, size))
     pair.initiator.sq.post(transfer.request)
     expect_gives_up(pair, transfer)
-    pair.expect_idle()
+    pair.expect_idle(after_error=True)
 
 
 @rule("recv.rnr-retry", rq=RQS)

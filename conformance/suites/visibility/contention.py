@@ -14,6 +14,7 @@ from conformance.harness.pair import Pair
 from conformance.race import atomic_history
 from conformance.race.atomic_history import Step
 
+SHORT_LIST = 4
 _STRIDE = (1 << 32) + 1  # changes both halves
 
 
@@ -28,6 +29,7 @@ class Contender:
         self.pair = pair
         self._replies = pair.initiator.memory.buffer(8 * count)
         self.requests = []
+        self.lists: list[range] = []  # the requests that were posted by one call
         for number in range(count):
             reply, wr_id = (self._replies.part(8 * number, 8),), pair.rig.new_id()
             if kind == "add" or (kind == "both" and pair.rig.random.random() < 0.3):
@@ -40,17 +42,21 @@ class Contender:
             self.requests.append(request)
 
     @staticmethod
-    def run_together(rivals: Sequence[Contender]) -> None:
-        """Those in other processes run freely; those in this one post a few each in turn."""
+    def run_together(rivals: Sequence[Contender], longest: int) -> None:
+        """Those in other processes run freely. Here, one posts a list, and the rest short ones."""
         timeout = rivals[0].pair.rig.timeout
         local = [rival for rival in rivals if not rival.pair.initiator.caller.side.link]
         answers = {rival: rival._begin(timeout) for rival in rivals if rival not in local}
         try:
-            for start in range(0, len(rivals[0].requests), 4):
+            for turn, start in enumerate(range(0, len(rivals[0].requests), longest)):
+                leader = local[turn % len(local)]
+                leader._post(start, longest)
+                for first in range(start, start + longest, SHORT_LIST):
+                    for rival in local:
+                        if rival is not leader:
+                            rival._post(first, SHORT_LIST)
                 for rival in local:
-                    rival.pair.initiator.sq.post(*rival.requests[start : start + 4])
-                for rival in local:
-                    due = rival.requests[start : start + 4]
+                    due = rival.requests[start : start + longest]
                     rival._expect(rival.pair.initiator.send_cq.wait(len(due), timeout), due)
         finally:
             results = {rival: answer() for rival, answer in answers.items()}
@@ -72,14 +78,10 @@ class Contender:
             for request, old in zip(self.requests, olds)
         ]
 
-    @staticmethod
-    def interleavings(histories: Sequence[Sequence[Step]]) -> int:
-        """How often a QP that was losing saw the word move between two of its own atomics."""
-        return sum(
-            one.new != following.old
-            for history in histories
-            for one, following in zip(history, history[1:])
-        )
+    def _post(self, start: int, count: int) -> None:
+        if requests := self.requests[start : start + count]:
+            self.pair.initiator.sq.post(*requests)
+            self.lists.append(range(start, start + len(requests)))
 
     def _begin(self, seconds: float) -> Callable[[], list[Completion]]:
         end = self.pair.initiator

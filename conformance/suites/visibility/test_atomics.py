@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from conformance.calls.data import (
     ATOMICS,
@@ -24,7 +25,7 @@ from conformance.harness.rig import Rig
 from conformance.outcome import Missed
 from conformance.race import atomic_history
 from conformance.suites.declare import APIS, BOTH, CQS, rule
-from conformance.suites.visibility.contention import Contender, read_word
+from conformance.suites.visibility.contention import SHORT_LIST, Contender, read_word
 
 ONES, HIGH, LOW = (1 << 64) - 1, 0xFFFFFFFF << 32, 0xFFFFFFFF
 BYTES, MIXED = 0x0102030405060708, 0xF1E2D3C4B5A69788
@@ -121,7 +122,11 @@ def test_word_and_reply(rig: Rig) -> None:
     quick={"api": "post"},
 )
 def test_one_serial_history(rig: Rig, kind: str, contenders: str) -> None:
-    order, first = probes.atomic_order(rig), rig.connect()
+    # A device may finish one QP's list before the next is posted. Then the lists get longer, and
+    # their atomics go one at a time.
+    longest = SHORT_LIST << min(2 * rig.spoilt, 6)
+    slowed: dict[str, Any] = {"reads": 1, "send_depth": longest} if rig.spoilt else {}
+    order, first = probes.atomic_order(rig), rig.connect(**slowed)
     if contenders == "processes":
         origins = [rig.testbed.side(2 + index) for index in range(rig.count(1, 2))]
         pairs = [first, *(rig.connect(beside=first, origin=origin) for origin in origins)]
@@ -135,15 +140,14 @@ def test_one_serial_history(rig: Rig, kind: str, contenders: str) -> None:
     each = rig.count(180, 480) // len(pairs)
     rivals = [Contender(pair, word, kind, initial, each) for pair in pairs]
 
-    Contender.run_together(rivals)
+    Contender.run_together(rivals, longest)
 
     histories = [rival.history() for rival in rivals]
-    handovers = atomic_history.check(initial, histories, read_word(pairs, word))
-    if kind == "swap":  # the loser of a round sees the winner's value
-        handovers += Contender.interleavings(histories)
-    if handovers < len(pairs):
+    atomic_history.check(initial, histories, read_word(pairs, word))
+    overlaps = atomic_history.overlaps(histories, [rival.lists for rival in rivals])
+    if overlaps < SHORT_LIST:
         raise Missed("The QPs took their turns one after the other, and never contended.")
-    rig.control(f"The word passed between QPs {handovers} times.")
+    rig.control(f"{overlaps} atomics ran in the midst of another QP's list.")
 
 
 @rule("visibility.atomic-write", api=("wr",), listed=(1, 6))

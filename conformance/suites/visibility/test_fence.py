@@ -12,7 +12,7 @@ from conformance.harness.checks import (
 )
 from conformance.harness.pair import Pair, Transfer
 from conformance.harness.rig import Rig
-from conformance.outcome import Unsupported
+from conformance.outcome import Missed, Unsupported
 from conformance.suites.declare import APIS, BOTH, rule
 
 AHEAD: dict[str, list[int | Op]] = {
@@ -33,12 +33,12 @@ class Fetches(NamedTuple):
     expected: bytes
 
 
-def prepare_fetches(pair: Pair, ahead: str) -> Fetches:
+def prepare_fetches(pair: Pair, ahead: str, scale: int) -> Fetches:
     """Unsignalled, so that no result can travel in a completion."""
     made = [
         pair.prepare(each, flags=0)
         if isinstance(each, Op)
-        else pair.prepare(Op.READ, each, flags=0)
+        else pair.prepare(Op.READ, each * scale, flags=0)
         for each in AHEAD[ahead]
     ]
     expected = b"".join(fetch.message for fetch in made)
@@ -59,30 +59,37 @@ def atomic_results_land_unpolled(rig: Rig) -> bool:
     )
 
 
+class Forwarded(NamedTuple):
+    follower: Transfer  # with the fetched data as its message
+    overlapped: bool  # it was posted before that data had all come
+
+
 def forward(
-    pair: Pair, op: Op, ahead: str, flags: int, gap: bool, listed: bool
-) -> tuple[bytes, Transfer]:
-    """Fetches into a buffer, and sends that buffer on. Returns the data and the follower."""
-    fetches = prepare_fetches(pair, ahead)
+    pair: Pair, op: Op, ahead: str, flags: int, gap: bool, listed: bool, scale: int = 1
+) -> Forwarded:
+    """Fetches into a buffer, and sends that buffer on."""
+    fetches = prepare_fetches(pair, ahead, scale)
     between = [pair.prepare(Op.WRITE, 8, flags=0)] * gap
     follower = pair.prepare(op, len(fetches.expected), flags=flags | SEND_SIGNALED)
-    follower = follower.but(gather=(fetches.results,))
+    follower = follower.but(gather=(fetches.results,))._replace(message=fetches.expected)
     if listed:
         pair.post(*fetches.transfers, *between, follower)
-    else:
-        pair.post_receives(follower)
-        pair.post(*fetches.transfers, *between)
-        pair.initiator.sq.post(follower.request)
-    return fetches.expected, follower
+        return Forwarded(follower, True)
+    pair.post_receives(follower)
+    pair.post(*fetches.transfers, *between)
+    pair.initiator.sq.post(follower.request)
+    end = fetches.results.part(fetches.results.length - 8, 8)
+    return Forwarded(follower, pair.initiator.memory.read([end]).data == blank(8))
 
 
-def unfenced_losses(rig: Rig, ahead: str) -> int:
+def unfenced_losses(rig: Rig, ahead: str, listed: bool, scale: int) -> int:
     pair, lost = rig.connect(send_depth=32), 0
     for _ in range(3):
-        expected, follower = forward(pair, Op.WRITE, ahead, 0, gap=False, listed=True)
+        follower, _ = forward(pair, Op.WRITE, ahead, 0, False, listed, scale)
         pair.expect_sent(follower)
         pair.settle()
-        lost += pair.target.memory.read(follower.sink).data != expected
+        lost += pair.target.memory.read(follower.sink).data != follower.message
+        pair.recycle()
     return lost
 
 
@@ -104,16 +111,22 @@ def test_follower_carries_the_fetched_data(
         probes.require(rig, Op.ADD, pair.spec)
         if not rig.once("atomic results land unpolled", atomic_results_land_unpolled):
             raise Unsupported("The device copies an atomic's result only when its CQ is polled.")
-    lost = rig.once(("unfenced", ahead), lambda scratch: unfenced_losses(scratch, ahead))
+    # A follower that is posted by itself may come too late. Then the READs get longer.
+    how = ahead, listed, 4 ** min(rig.spoilt, 3)
+    lost = rig.once(("unfenced", *how), lambda scratch: unfenced_losses(scratch, *how))
+    overlaps = 0
+    for _ in range(rig.count(3, 6)):
+        follower, overlapped = forward(pair, op, ahead, SEND_FENCE, gap, *how[1:])
+        pair.expect_delivered(follower)
+        pair.recycle()
+        overlaps += overlapped
+    if not overlaps:
+        raise Missed("The fetches had finished each time before the follower was posted.")
     rig.control(
         f"Without the fence, the follower carried stale data in {lost} of 3 trials."
         if lost
-        else "The follower was queued behind the fetches before any of them could finish."
+        else "The follower was queued behind the fetches before they had finished."
     )
-    for _ in range(rig.count(3, 6)):
-        expected, follower = forward(pair, op, ahead, SEND_FENCE, gap, listed or not lost)
-        pair.expect_delivered(follower._replace(message=expected))
-        pair.recycle()
 
 
 @rule(
