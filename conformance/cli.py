@@ -23,6 +23,8 @@ COMMANDS = {
     "explain": "show a rule's statement, basis, sources, cases and known deviations",
     "report": "make the reports of earlier runs again, and set them side by side",
     "diff": "show what changed between two runs; exit 1 on a regression or lost coverage",
+    "reproduce": "write a failure as a C program that needs nothing of this suite",
+    "bug": "print a failure as a mail for linux-rdma; it sends nothing",
     "draft": "draft a file for --expect from a run's new failures",
 }
 EXIT_STATUSES = (
@@ -99,6 +101,12 @@ def _add_result_arguments(commands: dict[str, argparse.ArgumentParser]) -> None:
     for add in (report, diff):
         add_flags(add, [f for f in FLAGS if f.name in ("expect", "no-builtin-deviations")])
     draft("--out", type=path, metavar="FILE", help="a new file (default: standard output)")
+    for add in (commands[name].add_argument for name in ("reproduce", "bug")):
+        add("results", type=path, metavar="DIR", help=results)
+        add("--case", required=True, metavar="ID", help="the case that failed; globs work")
+        add("--device", metavar="NAME", help="where it failed, if that was on several")
+    written = "the file to write (default: standard output)"
+    commands["reproduce"].add_argument("--out", type=path, metavar="FILE.c", help=written)
     diff("old", type=path, metavar="OLD", help=results)
     diff("new", type=path, metavar="NEW", help="the same, of the later run")
 

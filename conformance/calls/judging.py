@@ -11,6 +11,7 @@ from conformance.calls.conditions import (
     AnyOf,
     Compare,
     Condition,
+    Fails,
     Holds,
     Succeeds,
     count_of,
@@ -26,7 +27,7 @@ from conformance.calls.qp import QueryQp
 from conformance.calls.record import Check, Completed, Log, Record, Step
 from conformance.calls.time import ReadClock, Sleep
 
-_QP_FIELDS = ("qp_num", "src_qp")
+_QP_FIELDS = ("qp_num", "src_qp", "dest_qp_num")
 _STEADY_FIELDS = ("wr_id", "status", "opcode", "byte_len", "flags", "immediate", "qp_num")
 _UNCOUNTED = (ReadMemory, ReadClock, ReadCqSize, QueryQp)
 
@@ -51,6 +52,12 @@ def record_of(log: Log, name: str) -> Record | None:
         return None
     earlier_races = {at for at, step in enumerate(steps[:-1]) if isinstance(step.call, RunRace)}
     return Record(name, rounds.without(steps, earlier_races))
+
+
+def worth_keeping(made: Call, result: Any) -> Any:
+    """Not addresses, keys or the contents of memory: conditions have all that matters of those."""
+    tells = effect_of(made) is Effect.OBSERVES and not isinstance(result, Contents)
+    return result if tells or has_failed(result) or isinstance(result, Outcome) else None
 
 
 class _Reader:
@@ -92,7 +99,7 @@ class _Reader:
         end = len(self._calls) - 1 if self._end is None else self._end
         steps, asked_later = [], set[str]()
         # A verb that was refused in the end may as well be refused earlier, another time.
-        refusable = has_failed(self._calls[end][1])
+        refusable = any(isinstance(each, Succeeds) for each in self._must[end])
         for position in range(end, -1, -1):
             made, result = self._calls[position]
             must, clears = tuple(self._must[position]), tuple(self._clears[position])
@@ -104,14 +111,10 @@ class _Reader:
             elif assumes and not clears:
                 made = _with_time_for(made, result)
             if refusable and type(made) is type(self._calls[end][0]) and not has_failed(result):
-                must = (
-                    (Succeeds(),) if result is None or effect_of(made) is Effect.CREATES else must
-                )
+                must += (Succeeds(),) * (position < end and effect_of(made) is not Effect.OBSERVES)
             if isinstance(made, (PollCq, GetCqEvent)):
                 asked_later.add(made[0])
-            tells = effect_of(made) is Effect.OBSERVES and not isinstance(result, Contents)
-            kept = result if tells or has_failed(result) or isinstance(result, Outcome) else None
-            steps.append(Step(made, kept, must, clears, assumes))
+            steps.append(Step(made, worth_keeping(made, result), must, clears, assumes))
         return tuple(reversed(steps))
 
     def _conditions(self, check: Check, subject: Any) -> Iterator[tuple[int, Condition]]:
@@ -124,10 +127,13 @@ class _Reader:
             yield from self._placed(subject, condition)
 
     def _placed(self, subject: Any, condition: Condition) -> Iterator[tuple[int, Condition]]:
+        if isinstance(condition, Fails) and subject is None:
+            yield len(self._calls) - 1, condition
+            return
         if id(subject) not in self._places:
             return  # the case made it out of several results
         position, entry = self._places[id(subject)]
-        if isinstance(condition, Compare) and entry is not None:
+        if isinstance(condition, Compare):
             condition = self._named(condition._replace(entry=entry), position)
         yield position, condition
 

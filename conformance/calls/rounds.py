@@ -33,6 +33,9 @@ from conformance.calls.qp import CreateQp, ModifySrq, QueryQp
 from conformance.calls.record import Check, EndRepeat, Log, Repeat, Step
 from conformance.calls.time import ReadClock, Sleep, StartClock
 
+# A log that grows beyond this many steps is folded.
+MOST_STEPS = 100_000
+
 # These make ready for later steps, wherever they stand. They stay for as long as any needs them.
 _PROVISIONS = (Mmap, Munmap, RegMr, Fill)
 _WITHOUT_TRACE = (

@@ -6,7 +6,7 @@ import ast
 import enum
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from conformance.calls import conditions, data, engine, patterns, qp
@@ -32,10 +32,12 @@ def _types() -> dict[str, Any]:
 
 def encode(record: Record) -> dict[str, Any]:
     describer = patterns.Describer()
-    steps = [
-        _text(step.call if step == Step(step.call) else step, describer) for step in record.steps
-    ]
+    steps = [line_of(step, describer) for step in record.steps]
     return {"format": FORMAT, "check": record.check, "steps": steps}
+
+
+def line_of(step: Step, describer: patterns.Describer) -> str:
+    return _text(step.call if step == Step(step.call) else step, describer)
 
 
 def _text(value: Any, describer: patterns.Describer) -> str:
@@ -67,9 +69,14 @@ def _text(value: Any, describer: patterns.Describer) -> str:
 def decode(stored: object) -> Record:
     if not isinstance(stored, Mapping) or stored.get("format") != FORMAT:
         raise Unreadable("it is in a format that this release does not know")
-    check, lines, types, steps = stored.get("check"), stored.get("steps"), _types(), []
-    if not isinstance(check, str) or not isinstance(lines, list):
+    check, lines = stored.get("check"), stored.get("steps")
+    if not isinstance(check, str) or not isinstance(lines, list) or not lines:
         raise Unreadable("it lacks its check or its steps")
+    return Record(check, steps_in(lines))
+
+
+def steps_in(lines: Sequence[str]) -> tuple[Step, ...]:
+    types, steps = _types(), []
     for number, line in enumerate(lines, 1):
         try:
             value = _value(ast.parse(line, mode="eval").body, types)
@@ -77,7 +84,7 @@ def decode(stored: object) -> Record:
             KINDS[type(steps[-1].call)]
         except (SyntaxError, ValueError, TypeError, KeyError, RecursionError):
             raise Unreadable(f"step {number} is no call that this release knows") from None
-    return Record(check, tuple(steps))
+    return tuple(steps)
 
 
 def _value(node: ast.expr | None, types: Mapping[str, Any]) -> Any:

@@ -49,6 +49,8 @@ class Options:
     out: Path | None = None
     resume: bool = False
     lab_arguments: str = ""
+    shrink: float = 60.0
+    trace: bool = False
 
     def arguments(self, names: Collection[str]) -> list[str]:
         """The named options as command-line arguments, leaving out those at their defaults."""
@@ -86,6 +88,8 @@ def parse_options(given: Mapping[str, Any], prefix: str = "") -> Options:
         raise UsageError(
             f"--{prefix}peer and --{prefix}peer-process both place the target. Keep one."
         )
+    if options.trace and options.out is None:
+        raise UsageError(f"--{prefix}trace writes to the folder of --{prefix}out. Name one.")
     if options.profile == "soak" and options.duration is None and options.trials is None:
         if "round" in values:
             return replace(options, trials=1)
@@ -151,6 +155,10 @@ def _host(text: str, option: str) -> str:
     return text.strip()
 
 
+def _is_zero(text: str) -> bool:
+    return bool(re.fullmatch(r"0+(\.0+)?\s*[smh]?", text.strip().lower()))
+
+
 def _word(text: str, _option: str) -> str:
     return text.strip()
 
@@ -168,6 +176,7 @@ _CONVERTERS: dict[str, Callable[[str, str], Any]] = {
     "profile": lambda text, option: parse_choice(text, option, PROFILES),
     "peer": _host,
     "duration": parse_duration,
+    "shrink": lambda text, option: 0.0 if _is_zero(text) else parse_duration(text, option),
     "trials": _integer(1, 10**9),
     "round": _integer(1, 10**9),
     "jobs": _integer(1, 256),

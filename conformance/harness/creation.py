@@ -57,7 +57,7 @@ def create_qp(caller: Caller, call: CreateQp, spec: Spec) -> tuple[CreatedQp, Ca
     result = caller.attempt(asked)
     if _is_too_big(result):
         with caller.session.forgetting():
-            fitting = _largest_that_fits(caller, asked)
+            fitting = _largest_that_fits(caller, asked, spec)
         if fitting is not None:
             # Only a refusal that has come twice shows a limit, and not a passing shortage.
             result = caller.attempt(asked)
@@ -74,7 +74,7 @@ def create_qp(caller: Caller, call: CreateQp, spec: Spec) -> tuple[CreatedQp, Ca
     return result, asked.cap
 
 
-def _largest_that_fits(caller: Caller, refused: CreateQp) -> CreateQp | None:
+def _largest_that_fits(caller: Caller, refused: CreateQp, spec: Spec) -> CreateQp | None:
     """With less inline room, and failing that fewer entries: limits need not hold all together."""
 
     def fits(entries: int, inline: int) -> bool:
@@ -85,7 +85,7 @@ def _largest_that_fits(caller: Caller, refused: CreateQp) -> CreateQp | None:
                 caller.do(DestroyQp(trial.qp))
                 return True
             if not _is_too_big(result):
-                raise caller.failure(trial, result)
+                raise _verdict(caller, trial, result, spec)
             if abs(result.code) != errno.ENOMEM:  # which may also be the host's, and pass
                 break
         return False

@@ -62,6 +62,7 @@ class Scope:
 
     def pattern(self, length: int) -> bytes:
         """Bytes for a new message."""
+        self.session.bytes_logged += length
         start, self._pattern_start = self._pattern_start, self._pattern_start + length
         return patterns.pattern(start, length)
 

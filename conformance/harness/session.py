@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from conformance.calls import rounds
 from conformance.calls.conditions import Condition, Succeeds
 from conformance.calls.data import Handle, Refusal, describe_errno
-from conformance.calls.kinds import KINDS, Call, Effect, effect_of
+from conformance.calls.kinds import KINDS, Call, Effect, effect_of, handles_in
+from conformance.calls.memory import Fill
 from conformance.calls.record import Check, Completed, Log
 from conformance.harness.testbed import Side
 from conformance.outcome import Unsupported, Violation
 from conformance.verbs.peer import RemoteExecutor
 
+_BYTES_PER_STEP = 2048  # of messages, which weigh on a log as so many steps would
 CLEAN_REFUSALS = (errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EPROTONOSUPPORT)
 
 
@@ -26,6 +29,8 @@ class Session:
         self.log: Log = []
         self.known: dict[Handle, Any] = {}  # what the call that made each object returned
         self.checks = 0
+        self.bytes_logged = 0
+        self._is_whole = self._may_fold = True
         self._callers: dict[Side, Caller] = {}
         self._numbers: Counter[str] = Counter()
 
@@ -42,6 +47,16 @@ class Session:
         self.checks += 1
         if condition is not None:
             self.log.append((Check(name, condition), subject))
+        if len(self.log) + self.bytes_logged // _BYTES_PER_STEP > rounds.MOST_STEPS:
+            self._shorten()
+
+    def _shorten(self) -> None:
+        """Keeps a long stream's log small. One that has no rounds to fold is given up."""
+        if self._may_fold:
+            self.log[:] = rounds.folded(self.log) if self._is_whole else []
+            self.bytes_logged = sum(call[0].length for call, _ in self.log if type(call) is Fill)
+            if len(self.log) + self.bytes_logged // _BYTES_PER_STEP > rounds.MOST_STEPS // 2:
+                self.log[:], self.bytes_logged, self._is_whole = [], 0, False
 
     def failed(
         self,
@@ -55,7 +70,7 @@ class Session:
         """The Violation to raise. It keeps the log as it is now, whatever is called afterwards."""
         named = {"name": check.name + aspect, "expected": expected, "seen": seen}
         violation = Violation(f"Expected {expected}, but {seen}.", check=named, **evidence)
-        violation.log = [*self.log, (check, subject)]
+        violation.log = [*self.log, (check, subject)] if self._is_whole else []
         return violation
 
     def refused(
@@ -68,14 +83,17 @@ class Session:
     @contextmanager
     def forgetting(self) -> Iterator[None]:
         """If the block ends well, the log keeps only the making of the objects that outlive it."""
-        start = len(self.log)
-        yield
+        start, may_fold, self._may_fold = len(self.log), self._may_fold, False
+        try:
+            yield
+        finally:
+            self._may_fold = may_fold
         calls = [entry for entry in self.log[start:] if not isinstance(entry[0], Check)]
         ended = {call[0] for call, _ in calls if effect_of(call) is Effect.DESTROYS}
         self.log[start:] = [
             (call, result)
             for call, result in calls
-            if effect_of(call) is Effect.CREATES and call[0] not in ended
+            if effect_of(call) is Effect.CREATES and ended.isdisjoint(handles_in(call))
         ]
 
     def unclaimed_events(self) -> dict[str, list[str]]:

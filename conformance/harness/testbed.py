@@ -6,6 +6,7 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, Protocol
 
+from conformance.calls import trace
 from conformance.calls.data import Description, Handle
 from conformance.calls.kinds import Call
 from conformance.setting import Fabric, Peer, Port
@@ -48,7 +49,9 @@ class Side:
             return peer.RemoteExecutor(self.link, number, known)
         from conformance.verbs.executor import Executor
 
-        return Executor(self.port, self.fabric, self.description, known)
+        executor = Executor(self.port, self.fabric, self.description, known)
+        vars(executor)["perform"] = trace.traced(executor.perform, known)
+        return executor
 
 
 class Testbed:

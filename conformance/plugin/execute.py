@@ -21,6 +21,7 @@ from conformance.plugin.plan import Plan
 from conformance.plugin.probe import link_is_down
 from conformance.plugin.processes import CoreLock
 from conformance.plugin.reports import publish
+from conformance.plugin.reproducers import Reproducers, take_trace, trace_file
 from conformance.plugin.serving import CheckDevice, Reply, RunCase, Server
 from conformance.plugin.suspects import unexplained
 from conformance.results.expectations import explanation
@@ -56,6 +57,7 @@ class Executor:
         # By port: the cases since the last sign of life, whose verdicts an outage would explain.
         self._unproven: defaultdict[str, list[str]] = defaultdict(list)
         self._kernel = KernelLog()
+        self._reproducers = Reproducers(plan.options.shrink)
         self._model, self._adapter_lost = model_folder(), False
         self._items: list[pytest.Item] = []
         self._numbers: dict[pytest.Item, int] = {}
@@ -145,7 +147,7 @@ class Executor:
                 limit = float(timeout.args[0] if timeout.args else timeout.kwargs["seconds"])
             limit *= self._plan.options.timeout_scale
             after = self._numbers[following] if following else None
-            request = RunCase(self._numbers[item], after, number)
+            request = RunCase(self._numbers[item], after, number, trace_file(self._plan, job))
             alone = "rdma_exclusive" in marks or job.target.suspects.get(job.case.id) == number
             result, heard = self._attempt(item, request, limit, alone)
             if result is None:
@@ -155,6 +157,10 @@ class Executor:
                 result = self._inquire(item, request, limit, result, heard)
             else:
                 _add_kernel_evidence(result, heard)
+            if request.trace:
+                take_trace(result, request.trace)
+            if result.verdict in FAILURES and not reported:
+                self._seek_a_reproducer(item, result, request, limit, alone)
         if result.verdict in (*FAILURES, "error", "inconclusive"):
             result.evidence["replay"] = self._plan.replay(job.target, job.case, number)
         result.known = explanation(result, job.target.deviations)
@@ -169,6 +175,25 @@ class Executor:
         if self._raises_doubt(job, result) or reported:
             self._check_device(item)
         return result
+
+    def _seek_a_reproducer(
+        self, item: pytest.Item, result: CaseResult, request: RunCase, limit: float, alone: bool
+    ) -> None:
+        target = item.stash[JOB].target
+        result.known = explanation(result, target.deviations)
+        is_recorded = hasattr(getattr(item, "function", None), "is_recorded")
+        if not is_recorded or not self._reproducers.wants(target.label, result):
+            return
+        try:
+            with self._cores(alone):
+                self._reproducers.work_on(result, request, limit, lambda: self._new_child(item))
+                heard = self._kernel.take()
+        except KeyboardInterrupt:
+            self.cancelled = True  # once this failure has been written down
+        else:
+            if heard.report:
+                said = f"{sentence(heard.report)} The calls of {result.id} were being made again."
+                self._sink("remark", target.label, said)
 
     def _cores(self, alone: bool) -> contextlib.AbstractContextManager[None]:
         return self._lock.held(alone) if self._lock else contextlib.nullcontext()
@@ -320,13 +345,16 @@ class Executor:
         if self._child is None or self._child_serves != label or not self._child.alive():
             self._retire_child()
             self._child_serves = label
-            self._child = Child(
-                Server(self._plan, self._items, shares_port=self._lock is not None).serve,
-                finish=lambda: internals.tear_down(item.session, None),
-                capture=item.config.getoption("capture", "fd") != "no",
-                cancelled=lambda: self.cancelled,
-            )
+            self._child = self._new_child(item)
         return self._child
+
+    def _new_child(self, item: pytest.Item) -> Child:
+        return Child(
+            Server(self._plan, self._items, shares_port=self._lock is not None).serve,
+            finish=lambda: internals.tear_down(item.session, None),
+            capture=item.config.getoption("capture", "fd") != "no",
+            cancelled=lambda: self.cancelled,
+        )
 
     def _retire_child(self) -> None:
         if self._child:

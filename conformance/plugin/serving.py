@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
 from conformance import outcome
+from conformance.calls import trace
 from conformance.plugin import internals
 from conformance.plugin.collect import GIVEN, JOB, Job, ready_arguments
 from conformance.plugin.plan import Plan
@@ -24,6 +26,16 @@ class RunCase(NamedTuple):
     item: int
     following: int | None
     round: int
+    trace: Path | None = None  # where each call is written before it is made
+
+
+class Reduce(NamedTuple):
+    """Answered with evidence, any number of times, and then with None."""
+
+    item: int
+    round: int
+    result: CaseResult
+    seconds: float
 
 
 class CheckDevice(NamedTuple):
@@ -45,13 +57,21 @@ class Server:
         self._plan, self._items, self._shares_port = plan, items, shares_port
         self._meter: Meter | None = None
 
-    def serve(self, request: RunCase | CheckDevice) -> Iterator[Reply | str | None]:
+    def serve(self, request: RunCase | Reduce | CheckDevice) -> Iterator[object]:
         if isinstance(request, RunCase):
-            yield from self._run(request)
+            with trace.writing_to(request.trace, durably=self._plan.options.trace):
+                yield from self._run(request)
+            return
+        job = self._items[request.item].stash[JOB]
+        if isinstance(request, Reduce):
+            from conformance.plugin.reducing import reduce
+
+            setting = self._plan.setting(job.target, job.case, request.round)
+            yield from reduce(request.result, setting, job.target.facts, request.seconds)
+            yield None
             return
         from conformance.harness.health import trouble
 
-        job = self._items[request.item].stash[JOB]
         found = trouble(self._plan.setting(job.target, job.case, 0))
         if self._meter:
             self._meter.begin()

@@ -74,6 +74,22 @@ def load(compiler: Sequence[str], library: Path, cache: Path) -> ctypes.CDLL:
         ) from None
 
 
+def program(source: str, output: Path) -> None:
+    """Builds a reproducer as its own first lines say."""
+    compiler, libraries = _compiler(), ["-libverbs", *["-lrdmacm"] * ("rdma_cma.h" in source)]
+    done = _run([*compiler, "-o", str(output), "-xc", "-", *libraries, "-lpthread"], source)
+    if done.returncode:
+        raise Unavailable(
+            f"{compiler[0]} could not build it ({_first_error(done):.300}). Install the headers of "
+            "libibverbs and librdmacm."
+        )
+
+
+def _first_error(done: subprocess.CompletedProcess[str]) -> str:
+    lines = done.stderr.splitlines() or ["it printed nothing"]
+    return next((line for line in lines if "error" in line), lines[-1]).strip()
+
+
 def _compiler() -> list[str]:
     try:
         named = shlex.split(os.environ.get("CC", ""))
@@ -115,8 +131,7 @@ def _compile(compiler: Sequence[str], library: Path, output: Path) -> None:
     flags = [*_FLAGS, "-iquote", str(SOURCES), *["-DHAVE_ATOMIC_WRITE"] * newer]
     done = _run([*compiler, *flags, "-o", str(output), "-xc", "-", "-xnone", str(library)], unit)
     if done.returncode or not output.exists():
-        lines = done.stderr.splitlines() or ["it printed nothing"]
-        first = next((line for line in lines if "error" in line), lines[-1]).strip()
+        first = _first_error(done)
         raise Unavailable(
             f"{compiler[0]} could not build the race engine ({first:.300}). Install the headers of "
             "libibverbs (libibverbs-dev or rdma-core-devel), or name their folder in CFLAGS."

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from conformance.calls import trace
 from conformance.calls.data import ATOMICS, Buffer, Op
 from conformance.calls.engine import End, RunRace
 from conformance.harness import probes
@@ -120,7 +121,7 @@ class NativeRace:
             self._name, *self._places, tuple(self._sizes), self._lanes, binding.numbers_of(plan)
         )
         caller = self.pair.initiator.caller
-        caller.attempt(call, lambda _: self._run(tally))
+        caller.attempt(call, trace.traced(lambda _: self._run(tally), caller.session.known))
         caller.session.checks += tally.trials
         return tally
 

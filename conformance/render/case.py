@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from conformance.render.reproducer import readable_evidence
 from conformance.render.text import columns, printable, tally, verdict_label
 from conformance.results.model import CaseResult
 
@@ -23,7 +24,7 @@ def describe(result: CaseResult) -> str:
         "round": result.rounds and f"{result.round}; all rounds: {tally(result.round_verdicts)}",
         "controls": result.controls,
         "measurements": result.measurements,
-        "evidence": result.evidence,
+        "evidence": readable_evidence(result),
     }
     lines += outline({key: value for key, value in details.items() if value})
     return printable("\n".join(lines))

@@ -56,6 +56,7 @@ def rule(
         declared: Any = case if dimensions else single
         for attribute in "__name__", "__qualname__", "__module__", "__doc__":
             setattr(declared, attribute, getattr(function, attribute))
+        declared.is_recorded = True
         declared.pytestmark = list(getattr(function, "pytestmark", []))
         if dimensions:
             kept = rows.released_rows(rule_id, function.__name__)

@@ -33,6 +33,8 @@ def create_cq_ex(c: Spelling, call: cq.CreateCqEx) -> str:
             "channel": call.channel,
             "comp_vector": call.vector,
             "wc_flags": flags(call.wc_flags, "IBV_WC_EX_WITH_", _WC_FIELDS),
+            "comp_mask": "IBV_CQ_INIT_ATTR_MASK_FLAGS" * call.single_threaded,
+            "flags": "IBV_CREATE_CQ_ATTR_SINGLE_THREADED" * call.single_threaded,
         }
     )
     made = f"ibv_create_cq_ex({call.context}, &(struct ibv_cq_init_attr_ex){attributes})"
@@ -66,6 +68,16 @@ def poll_cq(c: Spelling, call: cq.PollCq) -> str:
     if call.least is None:
         return f"n = poll_cq({how}, {most}, {call.seconds})"
     return f"n = poll_until({how}, {tagged('count', call.least)}, {most}, {call.seconds})"
+
+
+@prints(cq.StartPoll)
+def start_poll(c: Spelling, call: cq.StartPoll) -> str:
+    return f"n = start_poll({call.cq}, wc)"
+
+
+@prints(cq.FinishPoll)
+def finish_poll(c: Spelling, call: cq.FinishPoll) -> str:
+    return f"n = finish_poll({call.cq}, 0, {call.most}, wc)"
 
 
 @prints(cq.ReqNotifyCq)

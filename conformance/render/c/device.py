@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
+
 from conformance.calls.cq import DestroyCompChannel, DestroyCq
 from conformance.calls.device import (
     AllocPd,
     CloseDevice,
     DeallocPd,
+    FillHeap,
     GetAsyncEvent,
     OpenDevice,
     ReadCounters,
@@ -18,8 +21,17 @@ from conformance.render.c.printers import Spelling, prints
 
 
 @prints(OpenDevice, declares="struct ibv_context *")
-def open_device(c: Spelling, call: OpenDevice) -> str:
-    return f"{call.context} = open_device({'target' if call.side == 1 else 'initiator'}_device)"
+def open_device(c: Spelling, call: OpenDevice) -> list[str]:
+    if not all(re.fullmatch(rb"\w+=[\w.,-]*", each) for each in call.environment):
+        raise ValueError(call.environment)
+    device = "target_device" if call.side == 1 else "initiator_device"
+    settings = [f'putenv("{each.decode()}");' for each in call.environment]
+    return [*settings, f"{call.context} = open_device({device})"]
+
+
+@prints(FillHeap)
+def fill_heap(c: Spelling, call: FillHeap) -> str:
+    return f"fill_heap({call.first:#x}, {call.step});"
 
 
 @prints(AllocPd, declares="struct ibv_pd *")

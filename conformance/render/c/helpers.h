@@ -38,6 +38,8 @@ static struct ibv_qp_attr attr;
 
 static struct ibv_qp_init_attr_ex init;
 
+static struct ibv_srq_init_attr srq_init;
+
 static struct ibv_wc wc[MOST_COMPLETIONS];
 
 static double seconds_now(void)
@@ -80,7 +82,7 @@ static struct ibv_ah_attr path(struct ibv_context *from, struct ibv_context *to,
 	struct ibv_port_attr port;
 
 	NEED(!ibv_query_port(to, PORT, &port));
-	ah.port_num = PORT, ah.dlid = port.lid;
+	ah.port_num = PORT, ah.dlid += port.lid;
 	ah.is_global |= port.link_layer == IBV_LINK_LAYER_ETHERNET;
 	ah.grh.sgid_index = find_gid(from, &ah.grh.dgid);
 	find_gid(to, &ah.grh.dgid);
@@ -92,6 +94,23 @@ static uint8_t *map_memory(size_t length)
 	void *at = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	return at == MAP_FAILED ? NULL : at;
+}
+
+/* Leaves this series of words in the blocks that malloc will hand out next. */
+static void fill_heap(uint32_t first, uint32_t step)
+{
+	static void *volatile blocks[1024];
+	int count = 0;
+
+	for (size_t size = 24; size <= 1032; size += 16)
+		for (int i = 0; i < (size < 1024 ? 8 : 512); i++) {
+			volatile uint32_t *block = blocks[count++] = malloc(size < 1024 ? size : 1024);
+
+			for (size_t word = 0; word < size / 4 && word < 256; word++)
+				block[word] = first + step * word;
+		}
+	for (int i = 0; i < count - 1; i++) /* the last keeps the rest from going back to the system */
+		free(blocks[i]);
 }
 
 enum { INVERTED = 1 << 30 };
@@ -230,30 +249,46 @@ static int one_by_one(struct ibv_cq *cq, int most, struct ibv_wc *entries)
 	return more < 0 ? more : count;
 }
 
-static int by_start_poll(struct ibv_cq *plain, int most, struct ibv_wc *entries)
+/* A field that the CQ was not created with has no reader. */
+#define FIELD(name) (cq->read_##name ? cq->read_##name(cq) : 0)
+
+static struct ibv_wc current_entry(struct ibv_cq_ex *cq)
 {
-	struct ibv_cq_ex *cq = (struct ibv_cq_ex *)plain;
-	int count = 0, error = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 });
+	struct ibv_wc it = { .wr_id = cq->wr_id, .status = cq->status, .qp_num = FIELD(qp_num) };
 
-	for (; !error; error = ibv_next_poll(cq)) {
-		struct ibv_wc *it = &entries[count];
-
-		*it = (struct ibv_wc){ .wr_id = cq->wr_id, .status = cq->status };
-		it->qp_num = ibv_wc_read_qp_num(cq);
-		if (!it->status) {
-			it->opcode = ibv_wc_read_opcode(cq), it->wc_flags = ibv_wc_read_wc_flags(cq);
-			it->byte_len = ibv_wc_read_byte_len(cq), it->src_qp = ibv_wc_read_src_qp(cq);
-			it->imm_data = it->wc_flags & IBV_WC_WITH_IMM ? ibv_wc_read_imm_data(cq) : 0;
-			it->slid = cq->read_slid ? ibv_wc_read_slid(cq) : 0;
-			it->sl = cq->read_sl ? ibv_wc_read_sl(cq) : 0;
-			it->dlid_path_bits = cq->read_dlid_path_bits ? ibv_wc_read_dlid_path_bits(cq) : 0;
-		}
-		if (++count == most)
-			break;
+	if (!it.status) {
+		it.opcode = FIELD(opcode), it.wc_flags = FIELD(wc_flags), it.byte_len = FIELD(byte_len);
+		it.src_qp = FIELD(src_qp), it.slid = FIELD(slid), it.sl = FIELD(sl);
+		it.dlid_path_bits = FIELD(dlid_path_bits);
+		it.imm_data = it.wc_flags & IBV_WC_WITH_IMM ? FIELD(imm_data) : 0;
 	}
-	if (count)
-		ibv_end_poll(cq);
+	return it;
+}
+
+static int start_poll(struct ibv_cq *cq, struct ibv_wc *entry)
+{
+	int error = ibv_start_poll((struct ibv_cq_ex *)cq, &(struct ibv_poll_cq_attr){ 0 });
+
+	if (!error)
+		*entry = current_entry((struct ibv_cq_ex *)cq);
+	return error == ENOENT ? 0 : error ? -1 : 1;
+}
+
+static int finish_poll(struct ibv_cq *cq, int count, int most, struct ibv_wc *entries)
+{
+	int error = 0;
+
+	while (count < most && !(error = ibv_next_poll((struct ibv_cq_ex *)cq)))
+		entries[count++] = current_entry((struct ibv_cq_ex *)cq);
+	ibv_end_poll((struct ibv_cq_ex *)cq);
 	return !error || error == ENOENT ? count : -1;
+}
+
+static int by_start_poll(struct ibv_cq *cq, int most, struct ibv_wc *entries)
+{
+	int count = start_poll(cq, entries);
+
+	return count > 0 ? finish_poll(cq, 1, most, entries) : count;
 }
 
 /* Fills wc until it has `least` entries or the time is up. Returns how many; or -1 for a fault. */

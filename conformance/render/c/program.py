@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from conformance.calls.cq import PollCq
+from conformance.calls.cq import FinishPoll, PollCq
 from conformance.calls.data import Receive, Request
 from conformance.calls.engine import RunRace
 from conformance.calls.record import Record
@@ -34,7 +34,7 @@ _HEADERS = {
     "sched.h": "sched_yield",
     "stdbool.h": "bool true false",
     "stdio.h": "main",
-    "stdlib.h": "calloc exit",
+    "stdlib.h": "main",
     "string.h": "main",
     "sys/mman.h": "mmap",
     "sys/wait.h": "main",
@@ -62,11 +62,11 @@ def program(record: Record, heading: Sequence[str], failure: str, port: int = 1)
 
     earlier = Folder().fold([named(line) for lines in leading for line in lines])
     body = "\n".join(_laid_out([*earlier, "", *map(named, final)]))
-    polls = [step.call.most for step in record.steps if isinstance(step.call, PollCq)]
+    polls = [step.call.most for step in record.steps if isinstance(step.call, (PollCq, FinishPoll))]
     constants = {
         "PORT": int(port),
         "ID": wide(spelling.first_id),
-        "MOST_COMPLETIONS": max(polls, default=0) + 1,
+        "MOST_COMPLETIONS": max(polls, default=1) + 1,
         "IF_KILLED": "BROKEN" if record.check in ("hang", "crash") else "CANNOT_TELL",
     }
     attempt = f"{_declarations(types, names)}\n\nstatic void attempt(void)\n{{\n{body}\n}}"
@@ -169,7 +169,7 @@ def _helpers() -> list[tuple[set[str], str]]:
 def _defined_in(block: str) -> set[str]:
     names = set[str]()
     for line in re.findall(r"^[a-z#].*", block, re.MULTILINE):
-        found = re.findall(r"(\w+)(?: =| \}|\(| \{|[\[,;])", line)
+        found = re.findall(r"(\w+)(?: =| \}| ?\(| \{|[\[,;])", line)
         names.update(found[:1] if "(" in line else found)
     return names - {"enum"}
 

@@ -7,6 +7,7 @@ from conformance.calls.data import Op
 from conformance.calls.kinds import KINDS
 from conformance.render.c.printers import Spelling, access, fields, prints
 
+_OF_A_PATH = ("is_global", "sl", "static_rate", "src_path_bits")
 OPCODES = {
     Op.WRITE: "RDMA_WRITE",
     Op.WRITE_IMM: "RDMA_WRITE_WITH_IMM",
@@ -60,7 +61,7 @@ def modify_qp(c: Spelling, call: qp.ModifyQp) -> str:
             values[name] = access(value)
         else:
             values[name] = {"port_num": "PORT", "qkey": hex(value)}.get(name, value)
-    mask = " | ".join(["IBV_QP_STATE", *(f"IBV_QP_{qp.QP_ATTRIBUTES[n][0]}" for n in call[2])])
+    mask = " | ".join(["IBV_QP_STATE", *map(_mask_of, call.attributes)])
     return f"ibv_modify_qp({call.qp}, &(struct ibv_qp_attr){fields(values)}, {mask})"
 
 
@@ -70,10 +71,24 @@ def query_qp(c: Spelling, call: qp.QueryQp) -> str:
     return f"ibv_query_qp({call.qp}, &attr, {mask}, (struct ibv_qp_init_attr *)&init)"
 
 
+@prints(qp.QueryQpSettings)
+def query_qp_settings(c: Spelling, call: qp.QueryQpSettings) -> str:
+    mask = " | ".join(map(_mask_of, call.attributes))
+    return f"ibv_query_qp({call.qp}, &attr, {mask}, (struct ibv_qp_init_attr *)&init)"
+
+
 @prints(qp.CreateSrq, declares="struct ibv_srq *")
-def create_srq(c: Spelling, call: qp.CreateSrq) -> str:
-    attributes = fields({"attr": fields({"max_wr": call.max_wr, "max_sge": call.max_sge})})
-    return f"{call.srq} = ibv_create_srq({call.pd}, &(struct ibv_srq_init_attr){attributes})"
+def create_srq(c: Spelling, call: qp.CreateSrq) -> list[str]:
+    sizes = fields({"max_wr": call.max_wr, "max_sge": call.max_sge})
+    return [
+        f"srq_init.attr = (struct ibv_srq_attr){sizes};",
+        f"{call.srq} = ibv_create_srq({call.pd}, &srq_init)",
+    ]
+
+
+@prints(qp.QuerySrq)
+def query_srq(c: Spelling, call: qp.QuerySrq) -> str:
+    return f"ibv_query_srq({call.srq}, &srq_init.attr)"
 
 
 @prints(qp.ModifySrq)
@@ -92,15 +107,27 @@ def create_ah(c: Spelling, call: qp.CreateAh) -> list[str]:
     ]
 
 
+@prints(qp.CreateAhFromWc, declares="struct ibv_ah *")
+def create_ah_from_wc(c: Spelling, call: qp.CreateAhFromWc) -> str:
+    seen = f"&(struct ibv_wc){fields(dict(zip(call._fields[4:], call[4:])))}"
+    header = f"(struct ibv_grh *)({c.pointer(call.grh)})"
+    return f"{call.ah} = ibv_create_ah_from_wc({call.pd}, {seen}, {header}, PORT)"
+
+
 @prints(qp.AttachMcast, qp.DetachMcast)
 def change_membership(c: Spelling, call: qp.AttachMcast | qp.DetachMcast) -> str:
     path = f"{call.group}->ah_attr"
     return f"{KINDS[type(call)].verb}({call.qp}, &{path}.grh.dgid, {path}.dlid)"
 
 
+def _mask_of(attribute: str) -> str:
+    return f"IBV_QP_{qp.QP_ATTRIBUTES[attribute][0]}"
+
+
 def _ah_attr(context: str, path: qp.Path) -> str:
     if "_group[" in path.destination:
         return f"{path.destination}->ah_attr"
     header = {name: getattr(path, name) for name in ("traffic_class", "flow_label", "hop_limit")}
-    values = fields({"is_global": int(path.is_global), "sl": path.sl, "grh": fields(header)})
-    return f"path({context}, {path.destination}, (struct ibv_ah_attr){values})"
+    values = {name: int(getattr(path, name)) for name in _OF_A_PATH}
+    given = fields({**values, "dlid": path.dlid_path_bits, "grh": fields(header)})
+    return f"path({context}, {path.destination}, (struct ibv_ah_attr){given})"

@@ -8,6 +8,7 @@ from conformance.calls.conditions import (
     AnyOf,
     Compare,
     Condition,
+    Fails,
     GuardsIntact,
     Holds,
     Succeeds,
@@ -15,7 +16,7 @@ from conformance.calls.conditions import (
 )
 from conformance.calls.data import State, Status, WcOpcode
 from conformance.calls.kinds import Effect, effect_of
-from conformance.calls.qp import CreateQp
+from conformance.calls.qp import CreateQp, CreateSrq, QuerySrq
 from conformance.calls.record import Step
 from conformance.render.c import memory
 from conformance.render.c.printers import PRINTERS, Spelling, flags, tagged
@@ -51,6 +52,8 @@ def statements(c: Spelling, step: Step) -> list[str]:
         succeeded = last if effect_of(step.call) is Effect.CREATES else _negated(last)
         if any(isinstance(each, Succeeds) for each in step.must):
             lines.append(f"CHECK({succeeded});")
+        elif fails := [each for each in step.must if isinstance(each, Fails)]:
+            lines += _refusal(last, effect_of(step.call) is Effect.CREATES, fails[0].with_errno)
         else:
             lines.append(f"NEED({_negated(succeeded) if has_failed(step.result) else succeeded});")
     return lines + [f"{macro}({expression});" for macro, expression in asked]
@@ -66,6 +69,14 @@ def _judged(variable: str, value: str, step: Step, asked: list[tuple[str, str]])
     if sum(mentions) == 1 and first.startswith(f"{variable} "):
         return [f"{macro}({value}{first[len(variable) :]});", *(f"{m}({e});" for m, e in rest)]
     return [f"{variable} = {value};", *(f"{m}({expression});" for m, expression in asked)]
+
+
+def _refusal(expression: str, creates: bool, with_errno: bool) -> list[str]:
+    if not creates:
+        return [f"CHECK({expression} {'>' if with_errno else '!='} 0);"]
+    if not with_errno:
+        return [f"CHECK({_negated(expression)});"]
+    return ["errno = 0;", f"CHECK({_negated(expression)} && errno > 0);"]
 
 
 def _negated(expression: str) -> str:
@@ -95,6 +106,8 @@ def _comparison(c: Spelling, step: Step, condition: Compare) -> str:
         seen = _OF_A_RESULT[field]
     elif isinstance(step.call, CreateQp) or field.startswith("init_"):
         seen = f"init.{field.removeprefix('init_')}"
+    elif isinstance(step.call, (CreateSrq, QuerySrq)):
+        seen = f"srq_init.attr.{field}"
     else:
         seen = f"attr.{field}"
     if mask is not None:
