@@ -61,10 +61,11 @@ def one_line_sources(text: str) -> Iterator[tuple[str, str, list[str]]]:
 
 def deb822_sources(text: str) -> Iterator[tuple[str, str, list[str]]]:
     """The same for a .sources file."""
-    lines = "\n".join(line.rstrip() for line in text.splitlines() if not line.startswith("#"))
-    for stanza in lines.split("\n\n"):
-        pairs = (line.partition(":") for line in re.sub(r"\n[ \t]", " ", stanza).splitlines())
-        fields = {name.lower(): value.split() for name, _, value in pairs}
+    from debian.deb822 import Deb822  # guests import this module too, and lack it
+
+    # One at a time, since its own iterator ends at the first paragraph that it cannot read.
+    for stanza in map(Deb822, re.split(r"\n\s*\n", text)):
+        fields = {name.lower(): value.split() for name, value in stanza.items()}
         enabled = "".join(fields.get("enabled", [])).lower() not in ("no", "false")
         if enabled and "deb" in fields.get("types", []):
             for uri in fields.get("uris", []):

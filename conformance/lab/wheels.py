@@ -14,6 +14,7 @@ from conformance.lab.host import require_tool
 
 # pip judges markers by the host's Python, and so would miss what pytest needs on an older one.
 _BACKPORTS = ("exceptiongroup; python_version < '3.11'", "tomli; python_version < '3.11'")
+_OF_THE_HOST = ("python-debian",)
 
 
 def requirements_for(python: str, requirements: Iterable[str]) -> list[str]:
@@ -22,6 +23,7 @@ def requirements_for(python: str, requirements: Iterable[str]) -> list[str]:
     return sorted(
         f"{canonicalize_name(requirement.name)}{requirement.specifier}"
         for requirement in map(Requirement, (*requirements, *_BACKPORTS))
+        if canonicalize_name(requirement.name) not in _OF_THE_HOST
         if requirement.marker is None or requirement.marker.evaluate(environment)
     )
 

@@ -49,7 +49,7 @@ def _results(tree: Path, arguments: Sequence[str]) -> Iterator[dict]:
     """Each case's result as it reaches the journal. Closing the iterator ends the run."""
     with tempfile.TemporaryDirectory(prefix="rdma-replayed-") as scratch:
         out, output = Path(scratch, "out"), Path(scratch, "output")
-        words = ["lab", f"--rdma-core={tree}", f"--out={out}", *arguments]
+        words = ["lab", f"--rdma-core={tree}", f"--out={out}", "--shrink=0", *arguments]
         command = [sys.executable, "-m", "conformance", *words]
         with output.open("wb") as log, child(command, stdout=log, stderr=subprocess.STDOUT) as run:
             for event in _events(run, out):

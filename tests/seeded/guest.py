@@ -11,10 +11,16 @@ from pathlib import Path
 from conformance.lab.job import SHARE
 from conformance.outcome import SetupError
 
-from . import blind_spots, legal, runs, score, switches, yardstick
+from . import blind_spots, legal, reproducers, runs, score, switches, yardstick
 from .records import Records
 
-JOBS = {"score": score, "legal": legal, "blind-spots": blind_spots, "yardstick": yardstick}
+JOBS = {
+    "score": score,
+    "legal": legal,
+    "blind-spots": blind_spots,
+    "yardstick": yardstick,
+    "reproducers": reproducers,
+}
 
 
 def work(name: str, seed: int, seconds: float, tasks: list[str]) -> int:

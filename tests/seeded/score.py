@@ -32,7 +32,7 @@ def _attempt(bug: Fault, profile: str, switches: Switches, seed: int) -> dict:
     not_clean: list[str] = []
     while True:
         with switches.set([bug.id, *bug.aids]) as fired:
-            failure, verdicts = _first_failure(bug, selection, SECONDS[profile], not_clean)
+            failure, verdicts = first_failure(bug, selection, SECONDS[profile], not_clean)
         attempt = {"fired": fired[bug.id], "verdicts": verdicts, "not_clean": not_clean}
         if failure is None:
             return attempt
@@ -44,7 +44,7 @@ def _attempt(bug: Fault, profile: str, switches: Switches, seed: int) -> dict:
         not_clean.append(failure["id"])
 
 
-def _first_failure(
+def first_failure(
     bug: Fault, selection: list[str], seconds: float, ignored: list[str]
 ) -> tuple[dict | None, Counter[str]]:
     verdicts: Counter[str] = Counter()

@@ -1,0 +1,1 @@
+"""Measuring the reproducers of known failures: see docs/reproducers.md."""
