@@ -39,7 +39,7 @@ MOST_STEPS = 100_000
 # These make ready for later steps, wherever they stand. They stay for as long as any needs them.
 _PROVISIONS = (Mmap, Munmap, RegMr, Fill)
 _WITHOUT_TRACE = (
-    *(Check, Sleep, Listen, ReadCqSize, QueryQp, ReadCounters),
+    *(Check, Repeat, EndRepeat, Sleep, Listen, ReadCqSize, QueryQp, ReadCounters),
     *(ReadMemory, WriteMemory, InvertMemory, AwaitChange, *_PROVISIONS),
 )
 _POSTS = (post.PostSend, post.PostRecv, post.PostSrqRecv, post.WrBuild)
@@ -198,7 +198,7 @@ def _between_equal_states(states: list[Hashable | None], calls: list[Call]) -> l
 
 
 def _begins(call: Call) -> bool:
-    if isinstance(call, (Fill, ReqNotifyCq, post.WrStart, *_POSTS)):
+    if isinstance(call, (Fill, Repeat, ReqNotifyCq, post.WrStart, *_POSTS)):
         return True
     return not isinstance(call, Check) and effect_of(call) is Effect.CREATES
 
@@ -263,13 +263,12 @@ def folded(log: Log) -> Log:
     shorter: Log = []
     position = 0
     for run in (run for run in runs if len(run) > 2):
-        whole, last = log[run[0].start : run[-1].start], log[run[-1].start : run[-1].stop]
-        unmapped = {call[0] for call, _ in (*whole, *last) if isinstance(call, Munmap)}
-        shorter += log[position : run[0].start]
-        for entry in *whole, *last:
-            if isinstance(entry[0], (Mmap, RegMr)) and entry[0][0] not in unmapped:
-                shorter.append(entry)
-        last = [e for e in last if not isinstance(e[0], (Mmap, RegMr)) or e[0][0] in unmapped]
-        shorter += [(Repeat(len(run)), None), *last, (EndRepeat(), None)]
+        whole, last = log[run[0].start : run[-1].stop], log[run[-1].start : run[-1].stop]
+        ended = {call[0] for call, _ in whole if isinstance(call, (Munmap, DeregMr))}
+        lasting = [e for e in whole if isinstance(e[0], (Mmap, RegMr)) and e[0][0] not in ended]
+        times = len(run) + sum(call.times - 1 for call, _ in whole if isinstance(call, Repeat))
+        body = [e for e in last if e not in lasting and not isinstance(e[0], (Repeat, EndRepeat))]
+        shorter += [*log[position : run[0].start], *lasting]
+        shorter += [(Repeat(times), None), *body, (EndRepeat(), None)]
         position = run[-1].stop
     return shorter + log[position:]

@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from conformance.outcome import Inconclusive, Record, SetupError, Unsupported
+from conformance.outcome import Inconclusive, Record, SetupError, Unsupported, Violation
 from conformance.plugin.inventory import PACKAGE, SUITES, Case
 from conformance.plugin.processes import is_plumbing
 from conformance.results.data import plain
@@ -72,8 +72,8 @@ def _ending(case: Case, rule: Rule, binds: bool, problem: BaseException) -> Case
     frames = traceback.extract_tb(problem.__traceback__)
     ours = [frame for frame in frames if Path(frame.filename).parent.parent == SUITES]
     evidence: dict[str, Any] = {}
-    if isinstance(problem, (AssertionError, pytest.fail.Exception)):
-        message = message or f"This did not hold: {frames[-1].line if frames else 'an assertion'}"
+    if isinstance(problem, (Violation, pytest.fail.Exception)):
+        message = message or "The case gave no reason."
         evidence = plain(getattr(problem, "evidence", {}))
         result = case.result("fail" if binds else "inconclusive", message)
         if not binds and rule.level == "must":

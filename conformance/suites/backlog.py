@@ -19,7 +19,7 @@ from conformance.harness.endpoint import Endpoint
 from conformance.harness.pair import Pair, Transfer
 from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
-from conformance.suites.cq.watch import resize
+from conformance.suites.sizes import resize
 
 _BURST = 8
 # Some adapters carry the first two in the completion, which must then move with them.

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import mmap
 from collections.abc import Iterable
 
-from conformance.calls.data import ATOMICS, OPS_OF, Op
+from conformance.calls.conditions import Compare
+from conformance.calls.data import ATOMICS, OPS_OF, Op, describe_errno
+from conformance.harness.checks import expect_that
+from conformance.harness.completion import CompletionQueue
 from conformance.harness.pair import Pair
 from conformance.outcome import Unsupported
 
@@ -73,3 +77,11 @@ def claimed_ops(pair: Pair) -> list[Op]:
         return [Op.SEND] if pair.spec.qp == "ud" else [Op.SEND, Op.WRITE, Op.READ]
     atomics = all(limits.atomic_cap for limits in pair.rig.limits)
     return [op for op in OPS_OF[pair.spec.qp] if atomics or op not in ATOMICS]
+
+
+def resize(cq: CompletionQueue, size: int) -> None:
+    outcome = cq.resize(size)
+    if abs(outcome.code) in (errno.EOPNOTSUPP, errno.ENOSYS):
+        raise Unsupported("The device does not resize CQs.", "cq-resize")
+    words = f"a resize to {size} entries to succeed", f"it returned {describe_errno(outcome.code)}"
+    expect_that(outcome, Compare("code", "==", 0), *words, "refused.ibv_resize_cq")

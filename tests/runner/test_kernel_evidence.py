@@ -181,7 +181,7 @@ def test_an_unreadable_log_is_said_once_and_changes_no_verdict(sandbox):
     assert "log is not watched" in sandbox.results("fake1")["run"]["remarks"][0]
 
 
-@pytest.mark.parametrize("ending", ["assert False, 'Nothing arrived.'", "os._exit(1)"])
+@pytest.mark.parametrize("ending", ["raise Violation('Nothing arrived.')", "os._exit(1)"])
 def test_a_dead_device_costs_one_case_and_resumes_when_it_is_back(sandbox, ending):
     sandbox.host(port(), port("fake1"))
     sandbox.cases(f"""
@@ -204,7 +204,7 @@ def test_a_dead_device_costs_one_case_and_resumes_when_it_is_back(sandbox, endin
 
 def test_in_the_lab_the_next_device_waits_for_a_fresh_kernel(sandbox):
     sandbox.host(port(), port("fake1"))
-    sandbox.cases("@must\ndef test_it(): assert False, 'Nothing arrived.'")
+    sandbox.cases("@must\ndef test_it(): raise Violation('Nothing arrived.')")
     sandbox.write("dead-fake0", "")
     sandbox.run(env={"RDMA_CONFORMANCE_LAB": "trixie"})
     assert sandbox.results("fake1")["counts"] == {"not-run": 1}
@@ -212,7 +212,7 @@ def test_in_the_lab_the_next_device_waits_for_a_fresh_kernel(sandbox):
 
 
 def test_a_device_that_fails_every_case_but_works_is_tested_to_the_end(sandbox):
-    sandbox.cases("@must\n@rows(*range(20))\ndef test_it(n): assert False, 'Wrong.'")
+    sandbox.cases("@must\n@rows(*range(20))\ndef test_it(n): raise Violation('Wrong.')")
     sandbox.run()
     assert sandbox.results()["counts"] == {"fail": 20}
 

@@ -75,7 +75,7 @@ CASES = """
             if os.environ.get("STICK"):
                 note("stuck", os.getppid())
                 time.sleep(600)
-            assert False, "Only on b."
+            raise Violation("Only on b.")
 """
 
 

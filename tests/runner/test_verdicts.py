@@ -102,7 +102,7 @@ CLAIMED = """
 EVERYWHERE = {
     "clean": "pass",
     "violation": "fail",
-    "bare_assert": "fail",
+    "bare_assert": "error",
     "inconclusive": "inconclusive",
     "environment": "error",
     "bug": "error",
@@ -170,7 +170,7 @@ def test_a_failure_carries_its_evidence(box):
     assert (evidence["first"], evidence["qp"]) == ("6162", "<Touchy>")
     assert evidence["calls"] == ["post_send"]
     assert re.match(r"conformance/suites/recv/test_it.py:\d+: ", evidence["where"][0])
-    assert "assert touchy == 1" in cases["bare_assert"]["message"]
+    assert "assert touchy == 1" in cases["bare_assert"]["evidence"]["traceback"]
     assert cases["fail_then_error"]["evidence"]["other_problems"] == [
         "error: OSError: close failed"
     ]

@@ -10,9 +10,9 @@ from conformance.harness.checks import (
 )
 from conformance.harness.rig import Rig
 from conformance.outcome import Inconclusive
-from conformance.suites.cq.watch import ERRORS, EVENT_CQS, SIDES, Watch, fits, resize
+from conformance.suites.cq.watch import ERRORS, EVENT_CQS, SIDES, Watch, fits
 from conformance.suites.declare import BOTH, QPS, RQS, rule
-from conformance.suites.sizes import laps
+from conformance.suites.sizes import laps, resize
 
 OPS = (*OUTBOUND, *FETCHES)
 

@@ -18,9 +18,9 @@ from conformance.harness.checks import (
 from conformance.harness.pair import Pair, Transfer
 from conformance.harness.rig import Rig
 from conformance.outcome import Violation
-from conformance.suites.cq.watch import SIDES, resize
+from conformance.suites.cq.watch import SIDES
 from conformance.suites.declare import BOTH, CQS, rule
-from conformance.suites.sizes import laps
+from conformance.suites.sizes import laps, resize
 
 
 class Queue:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 from typing import Any
 
 from conformance.calls.conditions import Compare
@@ -13,7 +12,6 @@ from conformance.calls.data import (
     CqEvent,
     Op,
     State,
-    describe_errno,
 )
 from conformance.harness.checks import (
     expect_field,
@@ -21,7 +19,6 @@ from conformance.harness.checks import (
     expect_some,
     expect_that,
 )
-from conformance.harness.completion import CompletionQueue
 from conformance.harness.pair import USUAL_SIZE, Transfer
 from conformance.harness.rig import Rig
 from conformance.outcome import Missed, Unsupported
@@ -39,14 +36,6 @@ def fits(row: dict[str, Any]) -> bool:
         Op.SEND_IMM,
         Op.WRITE_IMM,
     )
-
-
-def resize(cq: CompletionQueue, size: int) -> None:
-    outcome = cq.resize(size)
-    if abs(outcome.code) in (errno.EOPNOTSUPP, errno.ENOSYS):
-        raise Unsupported("The device does not resize CQs.", "cq-resize")
-    words = f"a resize to {size} entries to succeed", f"it returned {describe_errno(outcome.code)}"
-    expect_that(outcome, Compare("code", "==", 0), *words, "refused.ibv_resize_cq")
 
 
 class Watch:
