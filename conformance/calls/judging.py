@@ -24,7 +24,7 @@ from conformance.calls.engine import RunRace
 from conformance.calls.kinds import Call, Effect, effect_of
 from conformance.calls.memory import Mmap, ReadMemory, RegMr
 from conformance.calls.qp import QueryQp
-from conformance.calls.record import Check, Completed, Log, Record, Step
+from conformance.calls.record import INVERTED, Check, Completed, Log, Record, Step
 from conformance.calls.time import ReadClock, Sleep
 
 _QP_FIELDS = ("qp_num", "src_qp", "dest_qp_num")
@@ -123,7 +123,7 @@ class _Reader:
             for aspect, about, each in _aspects(condition, subject):
                 if f"{check.name}.{aspect}" == self._name:
                     yield from self._placed(about, each)
-        elif condition is not None and check.name == self._name:
+        elif condition is not None and check.name == self._name.removesuffix(INVERTED):
             yield from self._placed(subject, condition)
 
     def _placed(self, subject: Any, condition: Condition) -> Iterator[tuple[int, Condition]]:

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 from conformance.calls.conditions import Condition
 from conformance.calls.kinds import Call, call
 
+# Ends the name of a failed check of bytes, if each wrong one is the inverse of the right one.
+INVERTED = ".inverted"
+
 
 class Check(NamedTuple):
     """In a log, its place for a result holds its subject: the result that it is about.

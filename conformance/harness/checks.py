@@ -13,7 +13,7 @@ from typing import Any
 from conformance.calls.conditions import Compare, Fails, GuardsIntact, Holds, is_met
 from conformance.calls.data import Completion, Contents, Refusal, Status, WcOpcode, describe_errno
 from conformance.calls.patterns import blank
-from conformance.calls.record import Check, Completed
+from conformance.calls.record import INVERTED, Check, Completed
 from conformance.harness.session import current
 from conformance.outcome import Violation
 
@@ -162,11 +162,14 @@ def expect_bytes(what: str, expected: bytes, seen: Contents, skip: int = 0) -> N
         found = "nothing was written"
     else:
         found = f"{len(wrong)} differ, the first at offset {first}"
+    # Cases change a buffer by inverting it, so this tells a late read from other corruption.
+    is_inverted = len(wrong) > 1 and all(expected[at] ^ data[at] == 0xFF for at in wrong)
     raise current().failed(
         Check(name, condition),
         seen,
         f"{what} to hold the right {len(expected)} bytes",
         found,
+        INVERTED * is_inverted,
         first_difference=first,
         expected_bytes=expected[first : first + 16].hex(" "),
         seen_bytes=data[first : first + 16].hex(" "),

@@ -238,9 +238,7 @@ def test_a_reproducer_builds_loops_ends_with_its_check_and_keeps_text_in_comment
 def test_c_makes_the_same_pattern(tmp_path):
     helpers = (PACKAGE / "render/c/helpers.h").read_text()
     pattern = helpers[helpers.index("enum { INVERTED") : helpers.index("static void put_pattern")]
-    main = (
-        "int main() { for (int i = 0; i < 11e5; i++) putchar(pattern(i + i % 2 * INVERTED)); }"
-    )
+    main = "int main() { for (int i = 0; i < 11e5; i++) putchar(pattern(i + i % 2 * INVERTED)); }"
     program = compiled(f"#include <stdint.h>\n#include <stdio.h>\n{pattern}{main}", tmp_path)
     made, ours = subprocess.check_output([program]), patterns.pattern(0, 1_100_000)
     assert (made[::2], patterns.inverted(made[1::2])) == (ours[::2], ours[1::2])

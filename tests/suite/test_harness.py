@@ -8,7 +8,7 @@ from stand_in import LIMITS, StandIn
 
 from conformance import moved
 from conformance.calls.cq import PollCq
-from conformance.calls.data import MOST, Op, Refusal
+from conformance.calls.data import MOST, Contents, Op, Refusal
 from conformance.calls.kinds import Effect, effect_of
 from conformance.calls.qp import CreateQp, DestroyQp, ModifyQp
 from conformance.harness.checks import expect, name_of
@@ -55,6 +55,20 @@ def test_a_failed_check_is_data_and_its_sentence_is_made_from_it():
         "expected": "the receive's byte_len to be 8",
         "seen": "it was 0",
     }
+
+
+@pytest.mark.parametrize(("mask", "suffix"), [(0xFF, ".inverted"), (0x01, "")])
+def test_bytes_that_arrive_inverted_are_told_from_other_corruption(mask, suffix):
+    def script(call, answer):
+        read = answer()
+        if isinstance(read, Contents):
+            return read._replace(data=bytes(byte ^ mask for byte in read.data))
+        return read
+
+    with pytest.raises(Violation) as raised, StandIn(script).rig() as rig:
+        rig.connect().settle()
+    assert raised.value.evidence["check"]["name"] == f"bytes.receive-buffer{suffix}"
+    assert "record" in raised.value.evidence
 
 
 def test_a_name_that_is_made_from_words_has_no_number():
