@@ -152,6 +152,15 @@ class DestroyAh(NamedTuple):
     ah: Handle
 
 
+@call("choosing a multicast group", Effect.CREATES)
+class ChooseGroup(NamedTuple):
+    """Like JoinMulticast, but the fabric is not told, so only this port's own QPs hear it."""
+
+    group: Handle
+    context: Handle
+    number: int
+
+
 @call("ibv_attach_mcast")
 class AttachMcast(NamedTuple):
     qp: Handle

@@ -12,6 +12,7 @@ from conformance.calls.device import FillHeap, GetAsyncEvent, ReadCounters
 from conformance.calls.kinds import Call
 from conformance.calls.qp import (
     AttachMcast,
+    ChooseGroup,
     CreateAh,
     CreateQp,
     DestroyAh,
@@ -84,18 +85,23 @@ class Endpoint:
         self.sq.routes += (Route(ah, destination, qkey),)
         return len(self.sq.routes) - 1
 
-    def join(self, group: int) -> int:
-        """Has the fabric send a group's traffic to this port, and returns the route to it."""
-        if self.info.address.ip is None:
-            raise Unsupported(
-                "Joining a multicast group needs an IP address on the port (IPoIB on InfiniBand)."
-            )
+    def join(self, group: int, local_will_do: bool = False) -> int:
+        """Has the fabric send a group's traffic to this port, and returns the route to it.
+
+        With `local_will_do`, a port that cannot join takes a group that the fabric does not know.
+        """
         try:
+            if self.info.address.ip is None:
+                raise SetupError("Joining a multicast group needs an IP address on the port.")
             self._group, joined = self.cm.join(group)
         except PeerLost:
             raise
         except SetupError as error:
-            raise Unsupported(str(error)) from None
+            if not local_will_do:
+                cure = "With both ends on one port, --disruptive does without joining."
+                raise Unsupported(f"{error} {cure}") from None
+            self._group = self.name("group")
+            joined = self.caller.do(ChooseGroup(self._group, self.memory.context, group))
         return self.add_route(Path(self._group), self._group, joined.qkey)
 
     def attach(self) -> None:

@@ -9,7 +9,7 @@ import resource
 import sys
 
 from conformance.outcome import SetupError
-from conformance.setting import Fabric, Port
+from conformance.setting import MODEL_VARIABLE, Fabric, Port
 from conformance.verbs import addressing, sysfs
 
 LOCKED_BYTES_NEEDED = 6 << 20
@@ -53,7 +53,8 @@ def check_usable(port: Port, fabric: Fabric) -> None:
         )
         raise SetupError(f"{port.device}:{port.number} is {port.state}, not active. {cure}")
     addressing.route_of(port, fabric)
-    _check_locked_memory()
+    if not os.environ.get(MODEL_VARIABLE):  # a model pins nothing
+        _check_locked_memory()
     if port.transport == "iwarp" and not os.access("/dev/infiniband/rdma_cm", os.R_OK | os.W_OK):
         raise SetupError(
             f"{port.device} connects through /dev/infiniband/rdma_cm, which is missing or not "

@@ -11,10 +11,12 @@ from pyverbs.qp import QP, QPAttr, QPCap, QPEx, QPInitAttr, QPInitAttrEx
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
 
 from conformance.calls.data import (
+    QKEY,
     Address,
     Capacities,
     CreatedQp,
     CreatedSrq,
+    Group,
     Op,
     QpAttributes,
     QpSettings,
@@ -24,6 +26,7 @@ from conformance.calls.qp import (
     QP_ATTRIBUTES,
     QP_TYPES,
     AttachMcast,
+    ChooseGroup,
     CreateAh,
     CreateAhFromWc,
     CreateQp,
@@ -46,6 +49,7 @@ _NEWER_OP_FLAGS = {Op.FLUSH: 1 << 11, Op.ATOMIC_WRITE: 1 << 12}
 _STATE, _CAP = 1, 1 << 19
 _SRQ_MAX_WR, _SRQ_LIMIT = 1, 2
 _ORDER_AS_CAPABILITIES = 1
+_MULTICAST_QP = 0xFFFFFF
 
 
 class WorkQueue:
@@ -190,6 +194,22 @@ def pointer_of_ah(ah: Any, qp: WorkQueue) -> int:
         return bool(candidate.context == native.context and candidate.pd == native.pd)
 
     return abi.pointer_of(ah, "ah", abi.Ah, is_it)
+
+
+@performs(ChooseGroup)
+def choose_group(objects: Objects, call: ChooseGroup) -> Group:
+    high, low = divmod(call.number, 256)
+    over_ipv4 = ipaddress.IPv6Address(objects.known[call.context].gid).ipv4_mapped
+    gid = f"::ffff:239.193.{high}.{low}" if over_ipv4 else f"ff15::{high:x}:{low:x}"
+    header = GlobalRoute(
+        dgid=GID(ipaddress.IPv6Address(gid).packed.hex(":", 2)),
+        sgid_index=objects.description.gid_index,
+        hop_limit=1,
+    )
+    # A subnet manager hands out multicast LIDs from the bottom, so these are the last in use.
+    lid = 0xFF00 | low
+    objects[call.group] = AHAttr(dlid=lid, port_num=objects.port.number, is_global=1, gr=header)
+    return Group(_MULTICAST_QP, QKEY)
 
 
 @performs(AttachMcast, DetachMcast)

@@ -89,6 +89,21 @@ static struct ibv_ah_attr path(struct ibv_context *from, struct ibv_context *to,
 	return ah;
 }
 
+/* A group that the fabric is not told of, so that only this port's own QPs hear it. */
+static struct rdma_ud_param *local_group(struct ibv_context *context, int number, uint32_t qkey)
+{
+	struct rdma_ud_param *group = calloc(1, sizeof(*group));
+	uint8_t high = number >> 8, low = number;
+	union ibv_gid four = { { [10] = 0xff, 0xff, 239, 193, high, low } };
+	union ibv_gid six = { { 0xff, 0x15, [13] = high, [15] = low } }, own;
+
+	group->ah_attr = (struct ibv_ah_attr){ .dlid = 0xff00 | low, .is_global = 1, .port_num = PORT,
+		.grh = { .sgid_index = find_gid(context, &own), .hop_limit = 1 } };
+	group->ah_attr.grh.dgid = memcmp(&own, &four, 12) ? six : four;
+	group->qp_num = 0xffffff, group->qkey = qkey;
+	return group;
+}
+
 static uint8_t *map_memory(size_t length)
 {
 	void *at = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -30,7 +30,7 @@ _HEADERS = {
     "infiniband/verbs.h": "main",
     "poll.h": "pollfd",
     "pthread.h": "pthread_t",
-    "rdma/rdma_cma.h": "rdma_cm_id",
+    "rdma/rdma_cma.h": "rdma_cm_id rdma_ud_param",
     "sched.h": "sched_yield",
     "stdbool.h": "bool true false",
     "stdio.h": "main",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from conformance.calls import qp
-from conformance.calls.data import Op
+from conformance.calls.data import QKEY, Op
 from conformance.calls.kinds import KINDS
 from conformance.render.c.printers import Spelling, access, fields, prints
 
@@ -112,6 +112,11 @@ def create_ah_from_wc(c: Spelling, call: qp.CreateAhFromWc) -> str:
     seen = f"&(struct ibv_wc){fields(dict(zip(call._fields[4:], call[4:])))}"
     header = f"(struct ibv_grh *)({c.pointer(call.grh)})"
     return f"{call.ah} = ibv_create_ah_from_wc({call.pd}, {seen}, {header}, PORT)"
+
+
+@prints(qp.ChooseGroup, declares="struct rdma_ud_param *")
+def choose_group(c: Spelling, call: qp.ChooseGroup) -> str:
+    return f"{call.group} = local_group({call.context}, {call.number:#x}, {QKEY:#x})"
 
 
 @prints(qp.AttachMcast, qp.DetachMcast)

@@ -111,15 +111,16 @@ def group_of(rig: Rig, members: int, attaches: int = 1, depth: int = 16) -> tupl
         raise first.target.caller.unsupported(lack, "multicast")
     pairs = [first, *(rig.connect(beside=first) for _ in range(members - 1))]
     group = rig.new_group()
+    apart = rig.setting.peer.host or rig.setting.peer.device
+    # An adapter loops a group's traffic back, but also sends it out, under a LID that is not ours.
+    local = rig.setting.disruptive and not apart
     for pair in pairs:
-        pair.target.join(group)
+        pair.target.join(group, local)
         for _ in range(attaches):
             pair.target.attach()
-    route = first.initiator.join(group)
-    if rig.setting.peer.host or rig.setting.peer.device:
-        rig.sleep(
-            rig.short_timeout / 2
-        )  # switches learn of a group some time after the join returns
+    route = first.initiator.join(group, local)
+    if apart:  # switches learn of a group some time after the join returns
+        rig.sleep(rig.short_timeout / 2)
     return pairs, route
 
 
