@@ -121,7 +121,9 @@ class _Reader:
         condition = check.condition
         if isinstance(condition, Completed):
             for aspect, about, each in _aspects(condition, subject):
-                if f"{check.name}.{aspect}" == self._name:
+                # A rare fault that shifted completions this time may lose the last one the next.
+                is_akin = aspect == "count" and self._name == f"{check.name}.wr_id"
+                if is_akin or f"{check.name}.{aspect}" == self._name:
                     yield from self._placed(about, each)
         elif condition is not None and check.name == self._name.removesuffix(INVERTED):
             yield from self._placed(subject, condition)

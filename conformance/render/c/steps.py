@@ -95,7 +95,10 @@ def _expressions(c: Spelling, step: Step, condition: Condition) -> list[str]:
     if isinstance(condition, Holds):
         parts = memory.holds(c, step.call[0], condition.data, condition.offset)
         return parts if condition.equal else [f"!({' && '.join(parts)})"]
-    return [_comparison(c, step, condition)] if isinstance(condition, Compare) else []
+    if not isinstance(condition, Compare):
+        return []
+    is_unsigned = condition.field not in _OF_A_RESULT  # and a compiler warns of what cannot fail
+    return [] if is_unsigned and condition[1:3] == (">=", 0) else [_comparison(c, step, condition)]
 
 
 def _comparison(c: Spelling, step: Step, condition: Compare) -> str:
