@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from argparse import SUPPRESS
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 # How the user started us, for replay commands. scripts/run sets it, as it puts nothing on PATH.
 PROGRAM_VARIABLE = "RDMA_CONFORMANCE_PROGRAM"
+
+
+def program() -> str:
+    return os.environ.get(PROGRAM_VARIABLE) or "rdma-conformance"
 
 
 class Flag(NamedTuple):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from conformance.config.errors import UsageError, suggest
-from conformance.config.flags import PROGRAM_VARIABLE
+from conformance.config.flags import program
 from conformance.config.options import Options
 from conformance.config.ports import PortName, port_label
 from conformance.config.providers import Provider, load_providers, provider_for
@@ -129,8 +129,7 @@ class Plan:
         else:
             command = ["run"]
             names += ["soft", "config", "peer", "peer-device", "lossy"]
-        program = os.environ.get(PROGRAM_VARIABLE) or "rdma-conformance"
-        return shlex.join([program, *command, *options.arguments(names)])
+        return shlex.join([program(), *command, *options.arguments(names)])
 
 
 def read_request(options: Options) -> Request:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import shlex
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from conformance.render import bug, changes, races
+from conformance.config.flags import program
+from conformance.render import bug, changes, races, reproducer
 from conformance.render.overview import Overview
 from conformance.render.pages import fill, script_data
 from conformance.render.races import Legend, Race
 from conformance.results.data import flat
-from conformance.results.model import FAILURES
+from conformance.results.model import FAILURES, CaseResult, DeviceResults
 from conformance.results.standing import Standing, grouped, state_of
 from conformance.results.wording import count
 from conformance.rules import catalogue
+
+_MOST_STEPS = 2000  # of a reproducer that the page holds
 
 
 class RaceGroup(NamedTuple):
@@ -45,6 +50,24 @@ class RaceGroup(NamedTuple):
         return f"{text} No violation. Weakest bound{some}: {races.describe_bound(max(bounds))}."
 
 
+def _reproducer(case: CaseResult, results: DeviceResults) -> tuple[str | None, str]:
+    """A failure's C file, if the page can hold one, and what there is to say about it."""
+    record = case.evidence.get("record")
+    steps = record.get("steps") if isinstance(record, dict) else None
+    if isinstance(steps, list) and len(steps) > _MOST_STEPS:
+        command = [program(), "reproduce", "DIR", "--device", results.label, "--case", case.id]
+        return (
+            None,
+            f"It is too long for this page. Print it with: {shlex.join(command)}",
+        )
+    source = reproducer.source_or_none(case, results.facts)
+    return source, reproducer.trial(case) if source else reproducer.why_none(case, results)
+
+
+def _for_the_browser(case: CaseResult) -> dict[str, Any]:
+    return replace(case, evidence=reproducer.readable_evidence(case)).to_json()
+
+
 def report_page(overview: Overview, links: dict[str, str]) -> str:
     """`links` maps titles to the addresses of the files that belong with the page."""
     results, rules, since = overview.results, overview.rules, overview.since
@@ -64,8 +87,11 @@ def report_page(overview: Overview, links: dict[str, str]) -> str:
         race_groups=[RaceGroup(rules[rule], raced[rule]) for rule in rules if rule in raced],
         facts=flat({**results.facts, "device": results.device, "run": results.run}),
         state_of=state_of,
+        reproducer_of=_reproducer,
+        build_command=reproducer.build_command,
+        program=program(),
         bug=bug,
         races=races,
         # The browser lays out a rule's cases when they are asked for, which keeps a big page quick.
-        data=script_data([case.to_json() for case in results.cases]),
+        data=script_data(list(map(_for_the_browser, results.cases))),
     )

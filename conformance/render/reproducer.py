@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from conformance.calls import text
-from conformance.config.flags import PROGRAM_VARIABLE
+from conformance.config.flags import program
 from conformance.render import c, models
 from conformance.render.text import one_line, shortened
 from conformance.results.kernel_log import REPORTED
@@ -56,8 +55,7 @@ def trial(case: CaseResult) -> str:
 
 def why_none(case: CaseResult, results: DeviceResults) -> str:
     """For a failure without a reproducer: the cause, and the command that records it again."""
-    program = os.environ.get(PROGRAM_VARIABLE) or "rdma-conformance"
-    plain = shlex.join([program, "run", "--device", results.label, "--case", case.id])
+    plain = shlex.join([program(), "run", "--device", results.label, "--case", case.id])
     command = one_line(case.evidence.get("replay") or plain)
     if case.verdict != "fail":
         command += " --trace --out DIR"

@@ -13,6 +13,7 @@ from conformance.render.answers import wording
 from conformance.render.bug import bug_report
 from conformance.render.overview import Overview
 from conformance.render.races import Legend, legend_of, race_of
+from conformance.render.report import report_page
 from conformance.results.standing import function_of
 from conformance.rules import QUESTIONS, catalogue
 
@@ -147,6 +148,18 @@ def test_every_race_of_the_suite_has_a_legend():
     races = {name for name in functions if name.partition("/")[2] in racing}
     assert len(races) > 20
     assert not [name for name in races if legend_of(name) == Legend()], "Add it to races.toml."
+
+
+@pytest.mark.parametrize(
+    ("evidence", "words"),
+    [
+        ({}, "Record it again with: rdma-conformance run"),
+        ({"record": {"steps": ["a step"] * 3000}}, "Print it with: rdma-conformance reproduce"),
+    ],
+)
+def test_a_page_without_the_reproducer_says_how_to_get_it(evidence, words):
+    page = report_page(Overview(results(case("a.b/c", "fail", evidence=evidence))), {})
+    assert words in page and page.count("a step") < 100
 
 
 def test_the_wheel_holds_every_file_of_the_package_and_the_providers(tmp_path):

@@ -47,7 +47,7 @@ def test_a_vendor_copies_the_command_and_the_bug_report(visit):
 
     assert copied("Copy command") == "rdma-conformance run --case inline.gather/pieces/api=wr,n=0"
     cause.get_by_text("Text for a bug report").click()
-    assert copied("Copy report").startswith("Subject: rxe breaks inline.gather\n")
+    assert copied("Copy report").startswith("Subject: [BUG] RDMA/rxe: breaks inline.gather\n")
 
 
 def test_search_and_a_case_by_keyboard_alone(visit):

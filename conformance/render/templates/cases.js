@@ -44,7 +44,12 @@ function addCopyButton(block, title) {
     }
     setTimeout(() => (button.textContent = title), 2000);
   });
-  block.classList.contains("bug") ? block.before(button) : block.after(button);
+  block.classList.contains("long") ? block.before(button) : block.after(button);
+}
+
+function addSaveLink(block, name) {
+  const href = URL.createObjectURL(new Blob([block.textContent], { type: "text/plain" }));
+  block.before(Object.assign(element("a", "save", `Save ${name}`), { href, download: name }));
 }
 
 function caseRow(result) {

@@ -131,6 +131,7 @@ function reveal(hash) {
 
 for (const item of items) item.node.addEventListener("toggle", () => drawCases(item));
 for (const block of all("[data-copy]")) addCopyButton(block, block.dataset.copy);
+for (const block of all("[data-save]")) addSaveLink(block, block.dataset.save);
 search.addEventListener("input", () => filterChanged(true));
 stateFilter.addEventListener("change", () => filterChanged(false));
 addEventListener("popstate", readAddress); // also after a link within the page
