@@ -19,7 +19,15 @@ from conformance.calls.conditions import (
     is_met,
 )
 from conformance.calls.cq import GetCqEvent, PollCq, ReadCqSize
-from conformance.calls.data import Completion, Contents, CqEvent, CreatedQp, Outcome, QpAttributes
+from conformance.calls.data import (
+    GRH_BYTES,
+    Completion,
+    Contents,
+    CqEvent,
+    CreatedQp,
+    Outcome,
+    QpAttributes,
+)
 from conformance.calls.engine import RunRace
 from conformance.calls.kinds import Call, Effect, effect_of
 from conformance.calls.memory import Mmap, ReadMemory, RegMr
@@ -69,6 +77,7 @@ class _Reader:
         self._must: defaultdict[int, list[Condition]] = defaultdict(list)
         self._clears: defaultdict[int, list[Condition]] = defaultdict(list)
         self._end: int | None = None
+        self._has_datagrams = False
 
     def call(self, made: Call, result: Any) -> None:
         position = len(self._calls)
@@ -79,6 +88,7 @@ class _Reader:
             self._places.update((id(each), (position, n)) for n, each in enumerate(result))
         elif isinstance(result, CreatedQp):
             self._known[made[0]] = result
+            self._has_datagrams |= "ud" in made
 
     def check(self, check: Check, subject: Any, is_last: bool) -> None:
         broken = []
@@ -189,7 +199,9 @@ class _Reader:
         made, result = self._calls[position]
         options: list[Compare | Holds] = []
         if isinstance(result, Contents):
-            options = [Holds(result.data, equal=False)] if result.data else []
+            # A datagram's header differs each time, and has the hosts' addresses.
+            skip = GRH_BYTES * (self._has_datagrams and len(result.data) > GRH_BYTES)
+            options = [Holds(result.data[skip:], skip, equal=False)] if result.data else []
         elif isinstance(result, Outcome):
             options = [Compare("code", "!=", result.code)]
             if result.bad_index is not None:

@@ -260,7 +260,7 @@ def test_loops_do_what_the_statements_did(tmp_path_factory, blocks, source):
         for n in range(times)
         for kind in body
     ]
-    folded = loops.Folder().fold([f"say_{'abcd'[k]}(<size>{a}, 2 * {b});" for k, a, b in calls])
+    folded = loops.fold([f"say_{'abcd'[k]}(<size>{a}, 2 * {b});" for k, a, b in calls])
     says = "".join(
         f'#define say_{x}(a, b) printf("{k} %ld %ld\\n", (long)(a), (long)(b) / 2)\n'
         for k, x in enumerate("abcd")

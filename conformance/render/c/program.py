@@ -14,7 +14,7 @@ from conformance.calls.data import Receive, Request
 from conformance.calls.engine import RunRace
 from conformance.calls.record import Record
 from conformance.render.c.engine import engine_source
-from conformance.render.c.loops import Folder, untagged
+from conformance.render.c.loops import fold, untagged
 from conformance.render.c.printers import DECLARATIONS, Spelling, wide
 from conformance.render.c.steps import statements
 
@@ -60,7 +60,7 @@ def program(record: Record, heading: Sequence[str], failure: str, port: int = 1)
     def named(statement: str) -> str:
         return _HANDLE.sub(lambda found: names.get(found[0], found[0]), statement)
 
-    earlier = Folder().fold([named(line) for lines in leading for line in lines])
+    earlier = fold([named(line) for lines in leading for line in lines])
     body = "\n".join(_laid_out([*earlier, "", *map(named, final)]))
     polls = [step.call.most for step in record.steps if isinstance(step.call, (PollCq, FinishPoll))]
     constants = {
