@@ -7,7 +7,7 @@ from functools import cached_property
 
 from conformance.render.answers import Answer, answers
 from conformance.render.models import caveat, device_title, model_of
-from conformance.render.text import listed, one_line
+from conformance.render.text import library_version, listed, one_line
 from conformance.results.causes import Cause, causes
 from conformance.results.diff import compare
 from conformance.results.model import DeviceResults
@@ -81,7 +81,7 @@ class Overview:
             "provider": device["provider"],
             "model": self.model,
             "kernel": facts.get("kernel"),
-            "rdma-core": facts.get("rdma_core"),
+            "rdma-core": library_version(facts),
             "firmware": None if facts.get("firmware") == "0.0.0" else facts.get("firmware"),
             "machine": facts.get("machine"),
             "link": device.get("link_layer"),

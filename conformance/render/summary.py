@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from conformance.render.models import caveat, model_of
-from conformance.render.text import printable, tally
+from conformance.render.text import library_version, printable, tally
 from conformance.results.model import CaseResult, DeviceResults
 from conformance.results.status import lacks
 from conformance.results.wording import count
@@ -16,9 +16,9 @@ MOST_GROUPS = 20
 def heading(label: str, provider: str, facts: dict[str, object]) -> str:
     model = model_of(facts)
     parts = [f"{model} model" if model else provider]
-    for title, key in (("kernel ", "kernel"), ("rdma-core ", "rdma_core"), ("", "traffic")):
-        if facts.get(key) and not (model and key == "kernel"):
-            parts.append(f"{title}{facts[key]}")
+    kernel = None if model else facts.get("kernel")
+    given = {"kernel ": kernel, "rdma-core ": library_version(facts), "": facts.get("traffic")}
+    parts += [f"{title}{value}" for title, value in given.items() if value]
     return printable(f"{label} ({', '.join(parts)})")
 
 

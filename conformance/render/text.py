@@ -29,6 +29,15 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
+def library_version(facts: Mapping[str, Any]) -> str:
+    """rdma-core's version. A build of the user's own must not pass for the release."""
+    version, tree = str(facts.get("rdma_core") or ""), facts.get("rdma_core_tree")
+    if not isinstance(tree, dict):
+        return version
+    commit = f" at {str(tree['commit'])[:60]}" if tree.get("commit") else ""
+    return f"{tree.get('version', version)} from a source tree{commit}"
+
+
 def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts.get(verdict))
 

@@ -45,6 +45,14 @@ def test_the_terminal_names_the_model_and_no_kernel_or_firmware():
     assert not {"kernel", "firmware"} & set(dict(Overview(on("mlx5")).system))
 
 
+def test_a_library_from_a_source_tree_does_not_pass_for_the_release():
+    made = on("mlx5")
+    made.facts["rdma_core_tree"] = {"path": "/home/me", "version": "57.0", "commit": "abc123"}
+    version = "57.0 from a source tree at abc123"
+    assert dict(Overview(made).system)["rdma-core"] == version
+    assert version in summarize("mlx5_0", made, ())
+
+
 def test_models_and_hardware_are_told_apart_side_by_side(cli, tmp_path):
     for model in ("mlx5", "mlx5-roce", None):
         save(on(model), tmp_path / "run" / (model or "node1") / "mlx5_0")
