@@ -60,6 +60,25 @@ need_compiler() {
     need libc6-dev glibc-devel test -e /usr/include/stdio.h
 }
 
+need_pyverbs() {
+    need python3-pyverbs python3-pyverbs python_has pyverbs.device
+    need ibverbs-providers libibverbs
+}
+
+need_headers() {
+    need_compiler
+    need librdmacm-dev rdma-core-devel has_headers
+}
+
+need_rdma_core_tools() {
+    need cmake cmake have cmake
+    need ninja-build ninja-build have ninja
+    need pkg-config pkgconf-pkg-config have pkg-config
+    need libnl-route-3-dev libnl3-devel test -e /usr/include/libnl3/netlink/route/link.h
+}
+
+can_install() { is_debian && { ((EUID == 0)) || sudo -n true 2>/dev/null; }; }
+
 # Prints why this host's RDMA libraries are not the distribution's own, if they are not.
 foreign_stack() {
     local library folders

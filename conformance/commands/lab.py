@@ -26,7 +26,7 @@ from conformance.outcome import SetupError
 from conformance.plugin.plain import remote_specs
 from conformance.plugin.plan import read_request
 from conformance.render.folders import render_run
-from conformance.results.folder import JOURNAL, link_latest, output_folder
+from conformance.results.folder import JOURNAL, MODELS_FOLDER, link_latest, output_folder
 from conformance.results.status import NO_VERDICT, SURPRISE, WRONG_USAGE, gravest
 from conformance.verbs import discovery
 
@@ -62,16 +62,16 @@ def main(arguments: argparse.Namespace) -> int:
     with output_folder(options.out, options.resume) as out:
         if options.resume:
             _check_layout(out, guests, models)
+        # A guest's devices lie where they would without the models.
+        of_models = out / MODELS_FOLDER if guests else out
         try:
             if on_models:
-                statuses.append(on_models(options, out))
+                statuses.append(on_models(options, of_models))
             if in_guests and WRONG_USAGE not in statuses:
-                # One guest's devices are straight in its `out`, where no model may be.
-                folder = out / guests[0] if models and len(guests) == 1 else out
-                statuses.append(in_guests(options, folder))
+                statuses.append(in_guests(options, out))
         except KeyboardInterrupt:
             say("interrupted")
-            statuses += [SURPRISE if surprised(out / name) else NO_VERDICT for name in models]
+            statuses += [SURPRISE if surprised(of_models / name) else NO_VERDICT for name in models]
         finally:
             render_run(out)
             if options.out is None and any(out.iterdir()):
@@ -157,10 +157,9 @@ def _for_guests(arguments: argparse.Namespace, options: Options, guests: list[st
 def _check_layout(out: Path, guests: list[str], models: list[str]) -> None:
     """One guest's devices are straight in `out`. Anything else has a folder of its own."""
     in_folders = {path.parents[1].name for path in out.glob(f"*/*/{JOURNAL}")}
-    several = len(guests) > 1 or models
-    if in_folders - {*(guests if several else ()), *models} or (
-        several and any(out.glob(f"*/{JOURNAL}"))
-    ):
+    apart = len(guests) != 1
+    due = set(guests or models) if apart else set()
+    if in_folders - due or (apart and any(out.glob(f"*/{JOURNAL}"))):
         raise UsageError(
             f"{out} holds a run of other guests or models. "
             "Resume with the same --guest and --model options."

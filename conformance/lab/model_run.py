@@ -44,7 +44,7 @@ def _run_on(
     model: Model, run_args: Sequence[str], out: Path, seed: int, libraries: Mapping[str, str]
 ) -> int:
     if "--resume" in run_args:  # which refuses a folder that the earlier run did not get to
-        out.mkdir(exist_ok=True)
+        out.mkdir(parents=True, exist_ok=True)
     home = str(Path(conformance.__file__).parents[1])
     command = [sys.executable, "-c", _RUN, home, "run", "--disruptive", "--out", str(out)]
     with termination_as_interrupt(), running_model(model, seed) as adapter:

@@ -22,6 +22,7 @@ MATRIX = "matrix.html"
 # An empty file, for which even a full disk has room. It says why the journal breaks off.
 OUT_OF_ROOM = ".out-of-room"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+MODELS_FOLDER = "models"  # in a run that has guests too
 DEFAULT_PARENT = Path("reports")
 
 
