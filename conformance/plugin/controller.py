@@ -131,7 +131,7 @@ class Controller:
         elif event in ("stop", "wedged"):
             journal.stop(data, wedged=event == "wedged")
         elif event == "outage":
-            self._spare(label, journal, data)
+            self._spare(label, journal, *data)
         elif event == "remark":
             self._run.remark(label, data)
         elif event == "suspected":
@@ -142,7 +142,7 @@ class Controller:
             return self._blame_last_suspect(label, journal, data)
         return None
 
-    def _spare(self, label: str, journal: Journal, case_ids: list[str]) -> None:
+    def _spare(self, label: str, journal: Journal, case_ids: list[str], message: str) -> None:
         """What these cases saw was the outage, and no fault of the device."""
         for result in filter(None, map(journal.withdraw, case_ids)):
             problems = [
@@ -150,7 +150,6 @@ class Controller:
                 f"{result.verdict}: {result.message}",
             ]
             evidence = {**result.evidence, "other_problems": problems}
-            message = "The port's link went down. When it is back, --resume runs this case again."
             journal.add(
                 replace(result, verdict="error", message=message, evidence=evidence, known=None)
             )

@@ -35,6 +35,7 @@ PEER_LOSSES_IN_A_ROW = 3
 # So many known failures or inconclusive cases in a row raise a doubt about the device.
 STREAK = 5
 SHORTEST_CHECK_SECONDS = 5.0
+_LINK_DOWN = "The port's link went down. When it is back, --resume runs this case again."
 
 # Takes an event for the controller: its name, a target's label, and its data. Those in QUESTIONS
 # are waited for, and return its answer.
@@ -58,7 +59,7 @@ class Executor:
         self._unproven: defaultdict[str, list[str]] = defaultdict(list)
         self._kernel = KernelLog()
         self._reproducers = Reproducers(plan.options.shrink)
-        self._model, self._adapter_lost = model_folder(), False
+        self._model, self._adapter_lost = model_folder(), ""
         self._items: list[pytest.Item] = []
         self._numbers: dict[pytest.Item, int] = {}
         self._mine: list[pytest.Item] = []
@@ -281,11 +282,11 @@ class Executor:
         self._sink("wedged", label, f"{reason}, and carry on with --resume.")
 
     def _excuse_outage(self, job: Job) -> bool:
-        down = self._adapter_lost or link_is_down(job.target.port)
-        if down:
+        cause = self._adapter_lost or (_LINK_DOWN if link_is_down(job.target.port) else "")
+        if cause:
             unproven = self._unproven.pop(job.target.label, [])
-            self._sink("outage", job.target.label, list(dict.fromkeys(unproven)))
-        return down
+            self._sink("outage", job.target.label, (list(dict.fromkeys(unproven)), cause))
+        return bool(cause)
 
     def _hear_between_cases(self, label: str) -> None:
         heard = self._kernel.take()
@@ -319,7 +320,8 @@ class Executor:
         try:
             notes = take_notes(self._model, child.pid) if self._model else []
         except AdapterLost as lost:
-            self._adapter_lost = True
+            self._adapter_lost = str(lost)
+            self._unproven[job.target.label].clear()  # it outlived those
             self.halted.add(job.target.label)
             self._sink(
                 "stop", job.target.label, "The model's adapter is lost. --resume carries on."

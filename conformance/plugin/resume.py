@@ -10,7 +10,7 @@ from typing import Any
 from conformance.config.errors import UsageError
 from conformance.config.options import Options
 from conformance.results.data import plain
-from conformance.results.folder import DEFAULT_PARENT, JOURNAL, RESULTS, FolderError, in_ports
+from conformance.results.folder import DEFAULT_PARENT, JOURNAL, MODELS_FOLDER, RESULTS, FolderError, in_ports
 from conformance.results.history import History, read_history
 from conformance.results.model import CaseResult
 from conformance.results.reading import read
@@ -41,7 +41,8 @@ def resumed(options: Options) -> Options:
                 f"Cannot resume {file.parent}: it has results, and no {JOURNAL} to carry on from. "
                 "Choose a new --out, and leave out --resume."
             )
-    seeds = [read_history(file.parent).run.get("seed") for file in in_ports(out, JOURNAL)]
+    journals = [*in_ports(out, JOURNAL), *in_ports(out / MODELS_FOLDER, JOURNAL)]
+    seeds = [read_history(file.parent).run.get("seed") for file in journals]
     seed = next(iter(seeds), None) if options.seed is None else options.seed
     return replace(options, out=options.out or out.resolve(), seed=seed)
 

@@ -100,7 +100,7 @@ def test_a_failure_says_what_the_model_saw_and_replays(tmp_path):
     done = lab(tmp_path / "first", "--model", "mlx4", "--case", TOO_LARGE, "--strict")
     (case,) = load(tmp_path / "first", "mlx4")["cases"]
     assert (done.returncode, case["verdict"]) == (1, "fail")
-    assert "its six-bit size is 0" in case["evidence"]["model"][0]
+    assert "its six-bit size is 0" in "".join(case["evidence"]["model"])
     _, *replay = shlex.split(case["evidence"]["replay"])
     subprocess.run([*SUITE, *replay, "--out", tmp_path / "again"], check=True)
     assert load(tmp_path / "again", "mlx4")["cases"][0]["message"] == case["message"]

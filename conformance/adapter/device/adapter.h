@@ -87,7 +87,6 @@ struct context {
 	struct object object;
 	int socket, memory;
 	pid_t process, group;
-	unsigned notes;
 	struct channel *async;
 	LIST_HEAD(, channel) channels;
 	TAILQ_HEAD(objects, object) objects;

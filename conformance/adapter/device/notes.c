@@ -4,40 +4,45 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { KEPT = 256, MOST_OF_A_CONTEXT = 16 };
+enum { KEPT = 256, MOST_TAKEN = 12 };
 
-static struct {
+static struct note {
 	pid_t group; /* 0: taken */
 	char text[200];
 } notes[KEPT];
 static unsigned written;
 
+/* Retries would say the same again and again. */
 void note(struct context *context, const char *format, ...)
 {
+	struct note new = { .group = context->group };
 	va_list arguments;
 
-	if (context->notes >= MOST_OF_A_CONTEXT || context->memory < 0)
-		return;
-	context->notes++;
-	notes[written % KEPT].group = context->group;
 	va_start(arguments, format);
-	vsnprintf(notes[written++ % KEPT].text, sizeof(notes->text), format, arguments);
+	vsnprintf(new.text, sizeof(new.text), format, arguments);
 	va_end(arguments);
+	if (context->memory >= 0 && memcmp(&new, &notes[(written - 1) % KEPT], sizeof(new)))
+		notes[written++ % KEPT] = new;
 }
 
-/* Those of one process group, or with 0 of all. */
+/* Takes all those of one process group, or with 0 of any, and gives the last few as lines. */
 size_t take_notes(pid_t group, char *text, size_t size)
 {
+	const struct note *last[MOST_TAKEN];
+	unsigned count = 0;
 	size_t used = 0;
 
-	for (unsigned age = 0; age < KEPT && used + sizeof(notes->text) < size; age++) {
-		unsigned place = (written + age) % KEPT;
+	for (unsigned age = 1; age <= KEPT; age++) {
+		struct note *it = &notes[(written - age) % KEPT];
 
-		if (notes[place].group && (!group || notes[place].group == group)) {
-			used += sprintf(text + used, "%s\n", notes[place].text);
-			notes[place].group = 0;
-		}
+		if (!it->group || (group && it->group != group))
+			continue;
+		it->group = 0;
+		if (count < MOST_TAKEN)
+			last[count++] = it;
 	}
+	while (count && used + sizeof(notes->text) < size)
+		used += sprintf(text + used, "%s\n", last[--count]->text);
 	return used;
 }
 
