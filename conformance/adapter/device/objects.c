@@ -113,18 +113,19 @@ bool dma_read(struct context *context, u64 address, void *data, size_t size)
 
 	if (done == (ssize_t)size)
 		return true;
-	done = MAX(done, 0);
-	memset((u8 *)data + done, 0, size - done);
-	note(context, "read %zu bytes at %#lx, which are no longer mapped", size, address);
+	memset(data, 0, size);
+	if (done) /* else the process has ended */
+		note(context, "read %zu bytes at %#lx, which are no longer mapped", size, address);
 	return false;
 }
 
 bool dma_write(struct context *context, u64 address, const void *data, size_t size)
 {
-	if (!size || pwrite(context->memory, data, size, address) == (ssize_t)size)
-		return true;
-	note(context, "wrote %zu bytes at %#lx, which are no longer mapped", size, address);
-	return false;
+	ssize_t done = size ? pwrite(context->memory, data, size, address) : 0;
+
+	if (done && done != (ssize_t)size)
+		note(context, "wrote %zu bytes at %#lx, which are no longer mapped", size, address);
+	return done == (ssize_t)size;
 }
 
 u32 read_record(struct context *context, u64 address)
