@@ -22,6 +22,17 @@ class Violation(AssertionError):
         super().__init__(message)
         self.evidence = evidence
 
+    def words(self) -> tuple[str, str]:
+        """What was expected and what was seen, from a sentence in the usual form."""
+        expected, _, seen = str(self).removeprefix("Expected ").partition(", but ")
+        return expected, seen.partition(". ")[0].removesuffix(".")
+
+    def named(self, name: str) -> Violation:
+        """For a check that was made outside the harness."""
+        expected, seen = self.words()
+        self.evidence["check"] = {"name": name, "expected": expected, "seen": seen}
+        return self
+
 
 class Unsupported(Exception):
     """The device does not claim the feature, which is one of FEATURES, or the set-up lacks one."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -83,8 +82,7 @@ class Rig(Trial):
 
     def _explain(self, error: Violation) -> None:
         if error.log is None:  # the case made the sentence itself
-            words = re.fullmatch(r"Expected (.*?), but (.*?)\.?", str(error), re.DOTALL)
-            made = checks.violation(*words.groups() if words else (str(error), ""))
+            made = checks.violation(*error.words())
             error.log, error.evidence = made.log, {**made.evidence, **error.evidence}
         name = error.evidence["check"]["name"]
         if self.is_case and (record := judging.record_of(error.log or [], name)):

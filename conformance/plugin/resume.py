@@ -10,7 +10,14 @@ from typing import Any
 from conformance.config.errors import UsageError
 from conformance.config.options import Options
 from conformance.results.data import plain
-from conformance.results.folder import DEFAULT_PARENT, JOURNAL, MODELS_FOLDER, RESULTS, FolderError, in_ports
+from conformance.results.folder import (
+    DEFAULT_PARENT,
+    JOURNAL,
+    MODELS_FOLDER,
+    RESULTS,
+    FolderError,
+    in_ports,
+)
 from conformance.results.history import History, read_history
 from conformance.results.model import CaseResult
 from conformance.results.reading import read

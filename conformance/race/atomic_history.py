@@ -96,5 +96,4 @@ def _check_order(qp: int, history: Sequence[Step], rank: dict[int, int]) -> None
 
 
 def _broken(sentence: str) -> Violation:
-    expected, _, seen = sentence.removeprefix("Expected ").removesuffix(".").partition(", but ")
-    return Violation(sentence, check={"name": "atomic.history", "expected": expected, "seen": seen})
+    return Violation(sentence).named("atomic.history")

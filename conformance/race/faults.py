@@ -57,12 +57,10 @@ def problem_of(tally: Tally) -> Exception | None:
         status=Status.describe(tally.seen),
     )
     kind = Unseen if fault is Fault.UNSEEN else Violation
-    expected, _, seen = sentence.removeprefix("Expected ").removesuffix(".").rpartition(", but ")
     name = "race." + fault.name.lower().replace("_", "-")
-    check = {"name": name, "expected": expected, "seen": seen}
     if tally.op == NO_OP:
-        return kind(sentence, check=check)
+        return kind(sentence).named(name)
     inline = " inline" * bool(tally.flags & SEND_INLINE)
     request = f"{tally.size}-byte{inline} {Op(tally.op).name}"
     sentence += f" The request: {request}."
-    return kind(sentence, check=check, request=request, send_flags=tally.flags)
+    return kind(sentence, request=request, send_flags=tally.flags).named(name)

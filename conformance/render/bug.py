@@ -27,7 +27,7 @@ _PRIVATELY = (
     "https://docs.kernel.org/process/security-bugs.html"
 )
 # By the sentence, since results of the first release name no check.
-_TRESPASS = re.compile(r"that the key does not grant|Expected nothing outside .* to change")
+_BEYOND_ITS_GRANT = re.compile(r"that the key does not grant|Expected nothing outside .* to change")
 _KERNEL_STOPPED = re.compile(r"BUG|Oops|panic|general protection|lockup|KASAN|Unable to handle")
 _ADDRESS = re.compile(
     r"(?<![\w.:])(?:[0-9a-fA-F]*:[0-9a-fA-F:.]*[0-9a-fA-F]|\d+(?:\.\d+){3})(?!\w)"
@@ -87,7 +87,7 @@ def mail(overview: Overview, case: CaseResult, extent: str = "", attached: bool 
 
 def reason_for_privacy(case: CaseResult) -> str | None:
     message = case.message or ""
-    if _TRESPASS.search(message):
+    if _BEYOND_ITS_GRANT.search(message):
         return "a peer can reach memory that it was not granted"
     # When only the case's process dies, its stacks or its signal are known.
     host_died = case.verdict in ("crash", "hang") and not re.search(r"The (process|case) ", message)

@@ -59,21 +59,21 @@ def route_of(port: Port, fabric: Fabric) -> Route:
 def choose_gid(gids: list[Gid], port: Port, fabric: Fabric) -> Gid:
     """The site's choice; else RoCE v2 before v1, and IPv4 before IPv6 before link-local."""
     name = f"{port.device}:{port.number}"
-    usable, wish = gids, None
+    usable, wanted = gids, None
     if fabric.gid_index is not None:
         usable = [gid for gid in gids if gid.position == fabric.gid_index]
-        wish = f"at index {fabric.gid_index}"
+        wanted = f"at index {fabric.gid_index}"
     elif address := fabric.gid or (port.link_layer == "Ethernet" and fabric.source_address):
         usable = [gid for gid in gids if gid.address == _as_gid(address)]
-        wish = f"for {address}"
+        wanted = f"for {address}"
     elif port.link_layer == "Ethernet" and port.netdev and _address_of(port.netdev) is None:
         # A RoCE v2 GID made from the MAC address is listed even when no packet can be sent from it.
         usable = [gid for gid in gids if "v2" not in gid.kind or _is_assigned(gid.address)]
     if not usable:
         listed = ", ".join(f"{gid.position} ({gid.address})" for gid in gids) or "none"
-        cure = "Choose one that it has" if wish else f"Give {port.netdev or 'it'} an IP address"
+        cure = "Choose one that it has" if wanted else f"Give {port.netdev or 'it'} an IP address"
         raise SetupError(
-            f"{name} has no usable GID{f' {wish}' if wish else ''}. {cure}. Its GIDs: {listed}."
+            f"{name} has no usable GID{f' {wanted}' if wanted else ''}. {cure}. Its GIDs: {listed}."
         )
     return min(
         usable,

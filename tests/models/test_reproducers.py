@@ -39,7 +39,7 @@ FAULTS = {"fail": "", "crash": "abort()", "hang": "for (;;) pause()"}
 @pytest.fixture
 def clean():
     with running_model(MODELS["mlx5"], 0) as adapter:
-        yield {**os.environ, **adapter.environment, "PATIENCE": "0.2"}
+        yield {**os.environ, **adapter.environment, "TRY_SECONDS": "0.2"}
 
 
 def suite(*words, **options):

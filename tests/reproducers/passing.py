@@ -72,7 +72,7 @@ def outcome_of(record: Record, port: Port, file: Path) -> tuple[str, str]:
     flags = ["-Wall", "-Wextra", "-Werror", "-libverbs", "-lrdmacm", "-lpthread"]
     program = file.with_suffix("")
     for command in ["cc", "-o", program, file, *flags], ["timeout", "60", program, port.device]:
-        environment = {**os.environ, "PATIENCE": "0.1"}
+        environment = {**os.environ, "TRY_SECONDS": "0.1"}
         done = subprocess.run(command, capture_output=True, text=True, env=environment)
         if done.returncode:
             return "not built" if command[0] == "cc" else str(done.returncode), done.stderr[-400:]

@@ -43,7 +43,7 @@ def perform(task: str, switches: Switches, seed: int, records: Records) -> dict:
         with switches.set([bug.id, *bug.aids]):
             broken = _run([program, f"{bug.provider}0"])
         with switches.set(bug.aids):
-            clean = _run([program, f"{bug.provider}0"], PATIENCE=_CLEAN_SECONDS)
+            clean = _run([program, f"{bug.provider}0"], TRY_SECONDS=_CLEAN_SECONDS)
     said = {"with": broken.stderr[-300:], "without": clean.stderr[-300:]}
     statuses = {"with": broken.returncode, "without": clean.returncode}
     return {**record, **statuses, "lines": source.count("\n"), "said": said}

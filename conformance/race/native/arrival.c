@@ -159,7 +159,7 @@ static bool arrival_trial(struct race *race)
 		return false;
 	if (aim(race, &it.data.wr, 0) && fire(race)) {
 		pause_for(race, delay);
-		watch_for_signal(race, &it, sent ? plan->patience_ns : plan->moment_ns / 10);
+		watch_for_signal(race, &it, sent ? plan->timeout_ns : plan->short_timeout_ns / 10);
 	}
 	if (!await_helpers(race) || (!sent && !await_sent(race, it.last)))
 		return false;

@@ -86,7 +86,7 @@ static void drive_lanes(struct race *race, unsigned first, unsigned stride)
 {
 	const struct plan *plan = race->plan;
 	struct contest *it = race->state;
-	struct wait wait = { .left_ns = plan->patience_ns };
+	struct wait wait = { .left_ns = plan->timeout_ns };
 	u64 random = plan->random + first, due;
 
 	do {
@@ -102,7 +102,7 @@ static void drive_lanes(struct race *race, unsigned first, unsigned stride)
 			due += it->each - it->lanes[i].done;
 		}
 		if (progress)
-			wait.left_ns = plan->patience_ns;
+			wait.left_ns = plan->timeout_ns;
 		else
 			sched_yield(); /* a software device needs every CPU to contend with itself */
 	} while (due && waiting(race, &wait));
@@ -127,7 +127,7 @@ static void add_from_cpu(struct race *race)
 {
 	const struct plan *plan = race->plan;
 	struct contest *it = race->state;
-	struct wait wait = { .left_ns = 3 * plan->patience_ns };
+	struct wait wait = { .left_ns = 3 * plan->timeout_ns };
 
 	while (!atomic_load(&it->finished) && waiting(race, &wait)) {
 		u64 began = now(), first = add_one(AT(_Atomic u64, plan->word.address), plan->swap_word);

@@ -106,9 +106,9 @@ static bool finish_message(struct race *race, struct events *it)
 /* An event is overdue only some time after its completion is known to have been added. */
 static bool expect_event(struct race *race, struct events *it, const char *when)
 {
-	return await_event(race, it, race->plan->moment_ns / 10) ||
+	return await_event(race, it, race->plan->short_timeout_ns / 10) ||
 	       (await_helpers(race) && finish_message(race, it) &&
-		(await_event(race, it, race->plan->moment_ns) ||
+		(await_event(race, it, race->plan->short_timeout_ns) ||
 		 fail(race, FAULT_NO_EVENT, when, 0, 0)));
 }
 
@@ -123,10 +123,10 @@ static bool use_up_arm(struct race *race, struct events *it)
 /* The control leaves out the second poll, and so may sleep on a completion. */
 static void unsafe_loop(struct race *race, struct events *it)
 {
-	u64 quiet = race->plan->quiet_ns;
+	u64 settle = race->plan->settle_ns;
 
-	if (arm(race, it) && !await_event(race, it, quiet) && take_entry(race, it) &&
-	    !await_event(race, it, quiet))
+	if (arm(race, it) && !await_event(race, it, settle) && take_entry(race, it) &&
+	    !await_event(race, it, settle))
 		race->tally->control_lost++;
 }
 

@@ -199,7 +199,7 @@ bool await_sent(struct race *race, const struct message *message)
 {
 	struct ibv_wc wc;
 
-	if (!await_entry(race, qp_of(race->from)->send_cq, race->plan->patience_ns, &wc))
+	if (!await_entry(race, qp_of(race->from)->send_cq, race->plan->timeout_ns, &wc))
 		return fail(race, FAULT_MISSING, "send", 1, 0);
 	return check_sent(race, race->from, &message->wr, &wc);
 }
@@ -242,7 +242,7 @@ bool fail_bytes(struct race *race, const struct span *span, const char *what)
 {
 	size_t first = 0, wrong = 0;
 
-	pause_for(race, race->plan->quiet_ns);
+	pause_for(race, race->plan->settle_ns);
 	for (size_t at = span->size; at--;) {
 		if (span->at[at] != span->wanted[at]) {
 			first = at;

@@ -50,7 +50,7 @@ struct plan {
 	u64 page_bytes, slot_bytes, header, inline_limit, send_pieces, read_pieces, recv_pieces;
 	u64 reliable, keeps_order, use_wr, extended, batch, swap_word, swap_reply;
 	u64 sizes, size_count; /* distinct message sizes */
-	u64 patience_ns, arrival_ns, moment_ns, quiet_ns, tight_ns, yield_ns;
+	u64 timeout_ns, arrival_ns, short_timeout_ns, settle_ns, tight_ns, yield_ns;
 	u64 cpus[MOST_THREADS], one_cpu;
 
 	/* Which race. */

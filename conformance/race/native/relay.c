@@ -30,7 +30,7 @@ static bool serve_turn(struct race *race, struct relay *it, unsigned turn)
 	if (!post_receives_at(race, sender_of(race->plan, turn + 1), &it->receives[turn].wr) ||
 	    !post_sends(race, from, wr))
 		return false;
-	if (!await_entry(race, qp_of(from)->send_cq, race->plan->patience_ns, &wc))
+	if (!await_entry(race, qp_of(from)->send_cq, race->plan->timeout_ns, &wc))
 		return fail(race, FAULT_MISSING, "send", 1, 0);
 	return check_sent(race, from, wr, &wc);
 }
@@ -40,7 +40,7 @@ static bool await_turn(struct race *race, struct relay *it, unsigned turn)
 	struct ibv_wc *wc = &it->arrivals[turn];
 
 	if (!await_entry(race, qp_of(sender_of(race->plan, turn + 1))->recv_cq,
-			 race->plan->patience_ns, wc))
+			 race->plan->timeout_ns, wc))
 		return fail_to_arrive(race, 1, 0);
 	return !wc->status || fail(race, FAULT_STATUS, "receive", 0, wc->status);
 }

@@ -143,7 +143,7 @@ static void poll_in_crowd(struct race *race, unsigned thread)
 	if (!meet(race, &meetings))
 		return;
 	pause_for(race, draw_from(&random) % (race->plan->delay_ns + race->plan->spread_ns + 1));
-	reap(race, it->contested, race->plan->patience_ns, random);
+	reap(race, it->contested, race->plan->timeout_ns, random);
 }
 
 /* The leader posts and polls. Every size has room for a whole round. */
@@ -159,7 +159,7 @@ static void resize_in_crowd(struct race *race, unsigned thread)
 		return;
 	if (!thread) {
 		if (post_alone(race, it, true))
-			reap(race, harvest, race->plan->patience_ns, random);
+			reap(race, harvest, race->plan->timeout_ns, random);
 		return;
 	}
 	do {
@@ -190,15 +190,16 @@ static bool exchange(struct race *race, struct round *it)
 	if (going && plan->crowd == CROWD_POLLS) {
 		/* Mostly the pollers start on a full CQ: it is, once the other one has been drained. */
 		if (draw(race, 4))
-			reap(race, it->contested == sends ? receives : sends, plan->moment_ns, it->random);
+			reap(race, it->contested == sends ? receives : sends,
+			     plan->short_timeout_ns, it->random);
 		going = together(race, poll_in_crowd);
 	}
 	if (going && plan->crowd == CROWD_NONE && it->contested == receives)
-		reap(race, receives, plan->moment_ns / 10, it->random);
+		reap(race, receives, plan->short_timeout_ns / 10, it->random);
 	if (going) {
 		bool waited = plan->crowd >= CROWD_POLLS;
 
-		reap(race, sends, waited && it->contested == sends ? 0 : plan->patience_ns, it->random);
+		reap(race, sends, waited && it->contested == sends ? 0 : plan->timeout_ns, it->random);
 		reap(race, receives, sends->count < sends->due ? 0 : plan->arrival_ns, ~it->random);
 	}
 	return !atomic_load(&race->failed);

@@ -80,7 +80,7 @@ void pause_for(struct race *race, u64 ns)
 static bool await_count(struct race *race, atomic_uint *counter, unsigned count)
 {
 	/* Longer than any wait that the awaited thread may itself be in. */
-	struct wait wait = { .left_ns = 3 * race->plan->patience_ns };
+	struct wait wait = { .left_ns = 3 * race->plan->timeout_ns };
 
 	while (atomic_load_explicit(counter, memory_order_acquire) < count)
 		if (!waiting(race, &wait))
@@ -128,7 +128,7 @@ bool meet(struct race *race, unsigned *meetings)
 
 static void post_when_fired(struct race *race, unsigned thread)
 {
-	struct wait wait = { .left_ns = 3 * race->plan->patience_ns };
+	struct wait wait = { .left_ns = 3 * race->plan->timeout_ns };
 	unsigned hot = race->plan->one_cpu ? 0 : HOT_SPINS;
 
 	(void)thread;

@@ -429,8 +429,9 @@ static int cm_await(struct manager *cm, enum rdma_cm_event_type kind, double sec
 	while (is_readable(cm->channel->fd, seconds) && !rdma_get_cm_event(cm->channel, &event)) {
 		cm->event = *event;
 		rdma_ack_cm_event(event);
-		if (cm->event.event == kind ||
-		    (cm->event.event == RDMA_CM_EVENT_CONNECT_RESPONSE && kind == RDMA_CM_EVENT_ESTABLISHED))
+		if (cm->event.event == RDMA_CM_EVENT_CONNECT_RESPONSE)
+			cm->event.event = RDMA_CM_EVENT_ESTABLISHED;
+		if (cm->event.event == kind)
 			return 1;
 	}
 	return 0;
@@ -489,7 +490,7 @@ static void contend_and_judge(struct plan *plan, struct tally *tally)
 				CHECK(!history[j].added || history[j].old != history[i].old);
 		}
 		plan->word_value += tally->cpu_adds;
-		for (u64 due = now() + plan->moment_ns; !tally->fault &&
+		for (u64 due = now() + plan->short_timeout_ns; !tally->fault &&
 		     swapped_if(plan->swap_word, *word) != plan->word_value;)
 			CHECK(now() < due);
 	}
@@ -519,7 +520,7 @@ static int race_fault(void (*race)(struct plan *, struct tally *), struct plan *
 int main(int argc, char **argv)
 {
 	int result = CANNOT_TELL, spoilt = 0, status;
-	double end = seconds_now() + (getenv("PATIENCE") ? atof(getenv("PATIENCE")) : 3);
+	double end = seconds_now() + atof(getenv("TRY_SECONDS") ?: "3");
 
 	initiator_device = argc > 1 ? argv[1] : "", target_device = argv[argc - 1];
 	NEED(argc > 1 && "usage: a.out DEVICE [TARGET_DEVICE]");
@@ -527,10 +528,10 @@ int main(int argc, char **argv)
 		if (!fork())
 			attempt(), exit(HELD);
 		NEED(wait(&status) > 0);
-		status = WIFEXITED(status) ? WEXITSTATUS(status) : IF_KILLED;
+		status = WIFEXITED(status) && WEXITSTATUS(status) < 3 ? WEXITSTATUS(status) : IF_KILLED;
 		result = status == CANNOT_TELL ? result : status;
 		spoilt = status == CANNOT_TELL ? spoilt + 1 : 0;
 	} while (result != BROKEN && spoilt < 20 && seconds_now() < end);
-	puts(result == HELD ? "the rule held" : result == BROKEN ? "the rule was broken" : "cannot tell");
+	puts((char *[]){ "the rule held", "the rule was broken", "cannot tell" }[result]);
 	return result;
 }

@@ -92,7 +92,7 @@ def test_polled_the_moment_the_event_is_fetched(rig: Rig, side: str, op: Op) -> 
 @pytest.mark.rdma_exclusive
 def test_racing_without_the_second_poll(rig: Rig, side: str) -> None:
     # An event that is merely slow must not pass for a lost one.
-    race = event_race(rig, "loop", side, quiet_ns=round(rig.short_timeout / 25 * 1e9))
+    race = event_race(rig, "loop", side, settle_ns=round(rig.short_timeout / 25 * 1e9))
 
     sweep = Sweep(rig, weight=0.5)
     sweep.across(race, control=True)
