@@ -14,7 +14,7 @@ from conformance.calls.kinds import KINDS
 from conformance.calls.record import Record, Step
 
 FORMAT = 1
-_MOST_BYTES = 1 << 28
+_MOST_BYTES = 1 << 29  # of all the messages of a record
 # Names become C, so a stored record may hold no other text.
 _NAME = re.compile(r"[a-z_][a-z0-9_.]*(\[\d+\])?|[=!>]=|<|")
 
@@ -76,10 +76,10 @@ def decode(stored: object) -> Record:
 
 
 def steps_in(lines: Sequence[str]) -> tuple[Step, ...]:
-    types, steps = _types(), []
+    parser, steps = _Parser(), []
     for number, line in enumerate(lines, 1):
         try:
-            value = _value(ast.parse(line, mode="eval").body, types)
+            value = parser.value(ast.parse(line, mode="eval").body)
             steps.append(value if isinstance(value, Step) else Step(value))
             KINDS[type(steps[-1].call)]
         except (SyntaxError, ValueError, TypeError, KeyError, RecursionError):
@@ -87,29 +87,34 @@ def steps_in(lines: Sequence[str]) -> tuple[Step, ...]:
     return tuple(steps)
 
 
-def _value(node: ast.expr | None, types: Mapping[str, Any]) -> Any:
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-        keywords = {str(each.arg): _value(each.value, types) for each in node.keywords}
-        made = types[node.func.id](*(_value(each, types) for each in node.args), **keywords)
-        if isinstance(made, (patterns.Slice, patterns.Run)):
-            if made.length > _MOST_BYTES:
-                raise ValueError(made)
-            return patterns.bytes_of(made)
-        return made
-    if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-        if not issubclass(types[node.value.id], enum.Enum):
-            raise ValueError(node)
-        return types[node.value.id][node.attr]
-    if isinstance(node, ast.BinOp):
-        return b"".join((_value(node.left, types), _value(node.right, types)))
-    if isinstance(node, ast.Dict):
-        return {_value(k, types): _value(v, types) for k, v in zip(node.keys, node.values)}
-    if isinstance(node, (ast.Tuple, ast.List)):
-        items = [_value(each, types) for each in node.elts]
-        return items if isinstance(node, ast.List) else tuple(items)
-    value = ast.literal_eval(node or "")
-    if isinstance(value, str) and not _NAME.fullmatch(value):
-        raise ValueError(value)
-    if isinstance(value, (set, complex)) or (isinstance(value, float) and math.isinf(value)):
-        raise ValueError(value)
-    return value
+class _Parser:
+    def __init__(self) -> None:
+        self._types, self._bytes = _types(), 0
+
+    def value(self, node: ast.expr | None) -> Any:
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            keywords = {str(each.arg): self.value(each.value) for each in node.keywords}
+            made = self._types[node.func.id](*(self.value(each) for each in node.args), **keywords)
+            if isinstance(made, (patterns.Slice, patterns.Run)):
+                self._bytes += abs(made.length)
+                if self._bytes > _MOST_BYTES:
+                    raise ValueError(made)
+                return patterns.bytes_of(made)
+            return made
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+            if not issubclass(self._types[node.value.id], enum.Enum):
+                raise ValueError(node)
+            return self._types[node.value.id][node.attr]
+        if isinstance(node, ast.BinOp):
+            return b"".join((self.value(node.left), self.value(node.right)))
+        if isinstance(node, ast.Dict):
+            return {self.value(k): self.value(v) for k, v in zip(node.keys, node.values)}
+        if isinstance(node, (ast.Tuple, ast.List)):
+            items = [self.value(each) for each in node.elts]
+            return items if isinstance(node, ast.List) else tuple(items)
+        value = ast.literal_eval(node or "")
+        if isinstance(value, str) and not _NAME.fullmatch(value):
+            raise ValueError(value)
+        if isinstance(value, (set, complex)) or (isinstance(value, float) and math.isinf(value)):
+            raise ValueError(value)
+        return value

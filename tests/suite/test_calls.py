@@ -236,7 +236,7 @@ def test_a_reproducer_builds_loops_ends_with_its_check_and_keeps_text_in_comment
 
 @needs_cc
 def test_c_makes_the_same_pattern(tmp_path):
-    helpers = (PACKAGE / "render/c/helpers.h").read_text()
+    helpers = (PACKAGE / "render/c/helpers/memory.h").read_text()
     pattern = helpers[helpers.index("enum { INVERTED") : helpers.index("static void put_pattern")]
     main = "int main() { for (int i = 0; i < 11e5; i++) putchar(pattern(i + i % 2 * INVERTED)); }"
     program = compiled(f"#include <stdint.h>\n#include <stdio.h>\n{pattern}{main}", tmp_path)

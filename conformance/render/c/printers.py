@@ -27,7 +27,7 @@ def prints(*kinds: type, declares: str = "") -> Callable[[Printer], Printer]:
     - for a call that creates, the assignment of its handle, which is of the type `declares`;
     - else one that is 0 if the call succeeded.
 
-    Whatever it names of helpers.h comes along.
+    Whatever it names of helpers/ comes along.
     """
 
     def register(function: Printer) -> Printer:

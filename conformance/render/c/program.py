@@ -21,6 +21,7 @@ from conformance.render.c.steps import statements
 _WIDTH = 100
 _HANDLE = re.compile(r"\b((?:[a-z]+_)+[a-z]+)\[(\d+)\]")
 _HANG_SECONDS = 10
+_HELPERS = ("basics", "memory", "post", "cq", "cm", "engine", "main")
 # Each header comes only if the program has one of its words.
 _HEADERS = {
     "arpa/inet.h": "htonl ntohl",
@@ -160,9 +161,10 @@ def _wrapped(statement: str, depth: int) -> list[str]:
 
 @functools.cache
 def _helpers() -> list[tuple[set[str], str]]:
-    """The blocks of helpers.h, each with the names that it defines."""
-    text = Path(__file__).with_name("helpers.h").read_text(encoding="utf-8")
-    blocks = re.split(r"\n\n(?=\S)", text.strip())[1:]
+    """The blocks of helpers/, each with the names that it defines."""
+    folder = Path(__file__).with_name("helpers")
+    texts = ((folder / f"{name}.h").read_text(encoding="utf-8") for name in _HELPERS)
+    blocks = [block for text in texts for block in re.split(r"\n\n(?=\S)", text.strip())[1:]]
     return [(_defined_in(block), block) for block in blocks]
 
 
@@ -175,7 +177,7 @@ def _defined_in(block: str) -> set[str]:
 
 
 def _helpers_for(code: str) -> list[str]:
-    """A block uses only those above it. The last, `main`, is always needed."""
+    """A block may use those before it. The last, `main`, is always needed."""
     wanted, chosen = {"main", *re.findall(r"(?<![.>\w])\w+", code)}, []
     for names, block in reversed(_helpers()):
         if names & wanted:
