@@ -13,7 +13,7 @@ TREE_VARIABLE, TREE_FACTS = "RDMA_CONFORMANCE_RDMA_CORE", "tree.json"
 # library run. docs/library-modes.md describes both.
 PROMISES = (
     *("frees-srq-slots", "lockless-polling", "refuses-early-posts", "refuses-tight-resize"),
-    *("sets-errno", "skips-empty-entries"),
+    *("sets-errno", "skips-empty-entries", "skips-empty-receive-entries"),
 )
 MODES = (
     *("wide-completions", "no-data-in-completions", "doorbells-only", "direct-inline-only"),

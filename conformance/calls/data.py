@@ -347,6 +347,7 @@ class Spec(NamedTuple):
     rnr_retry: int = 7
     rnr_timer: int = 12  # 0.64 ms
     psn: int = 0
+    only_op: Op | None = None  # for ibv_wr_*, in place of all that the device claims
     wc_flags: int | None = None  # exactly these fields of an extended CQ, and not all that it has
     single_threaded: bool = False  # of an extended CQ
     environment: tuple[bytes, ...] = ()  # as in OpenDevice

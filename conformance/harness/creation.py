@@ -41,6 +41,8 @@ def send_ops(spec: Spec, limits: Limits) -> tuple[Op, ...]:
     """What is asked of ibv_wr_*: all that the device claims."""
     if spec.api != "wr":
         return ()
+    if spec.only_op is not None:
+        return (spec.only_op,)
     absent = (*(() if limits.atomic_cap else ATOMICS), *IMMEDIATES * (limits.transport != "ib"))
     return (*(op for op in OPS_OF[spec.qp] if op not in absent), *spec.newer_ops)
 

@@ -22,6 +22,7 @@ ABSURD = (1 << 28, (1 << 31) - 1, (1 << 32) - 1)
 def require_promise(rig: Rig, promise: str) -> None:
     if promise not in rig.setting.promises:
         raise Unsupported(f"The provider's file does not promise {promise}.")
+    rig.record.binding = True
 
 
 def try_qp(end: Endpoint, cap: Capacities) -> Any:

@@ -23,6 +23,7 @@ QPS = ("rc", "uc", "ud")
 CONNECTED = ("rc", "uc")
 APIS = ("post", "wr")
 CQS = ("classic", "batch", "extended")
+POLLING = ("classic", "extended")  # where batches add nothing
 RQS = ("own", "srq")
 BOTH = (False, True)
 

@@ -8,6 +8,10 @@ from .bugs import HERE, bugs
 
 PAGE = HERE.parents[1] / "docs" / "replayed-bugs.md"
 MARK = "<!-- `python -m tests.replayed --table` writes what follows. -->\n"
+_REMARKS = {
+    True: "",
+    False: "We wrote these after the cases, to show that each can fail. They are no score.",
+}
 _COMMIT = "https://github.com/linux-rdma/rdma-core/commit/"
 
 
@@ -22,7 +26,7 @@ def headline(records: Mapping[str, dict], real: bool = True) -> str:
 def write(records: Mapping[str, dict]) -> None:
     lines = [PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK]
     for real, title in (True, "Results"), (False, "Invented faults"):
-        lines += [f"## {title}", "", headline(records, real), ""]
+        lines += [f"## {title}", "", f"{headline(records, real)} {_REMARKS[real]}".strip(), ""]
         lines += [f"| {'fix' if real else 'name'} | model | bug | caught by |", "|---|---|---|---|"]
         for name, record in records.items():
             bug, case = bugs()[name], record["caught"]

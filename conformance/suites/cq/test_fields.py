@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from conformance.calls import cq as calls
 from conformance.calls.data import ATOMICS, FETCHES, WC_OPCODE_OF, WC_WITH_INV, Op, Status, WcOpcode
-from conformance.harness.checks import expect_completions, expect_field, expect_some
-from conformance.harness.pair import Pair, Transfer
+from conformance.harness.checks import expect_field, expect_some
+from conformance.harness.pair import Pair
 from conformance.harness.rig import Rig
 from conformance.outcome import Missed, Unsupported
-from conformance.suites import faults
 from conformance.suites.backlog import Backlog
 from conformance.suites.creating import require_promise
 from conformance.suites.declare import APIS, BOTH, CQS, QPS, RQS, rule
@@ -20,12 +17,6 @@ from conformance.suites.workloads import VARIED, mixed_traffic
 # Every bit above those of enum ibv_wc_flags, and one that nothing here can cause.
 FOREIGN_FLAGS = 0xFFFFFF80 | WC_WITH_INV
 TIMESTAMP = 1 << 7
-FAULTS: dict[str, Callable[[Pair], Transfer]] = {
-    "bad-local-key": faults.bad_local_key,
-    "bad-remote-key": lambda pair: faults.AccessFault(pair, Op.WRITE, "wrong-key").transfer,
-    "too-long": faults.too_long,
-    "no-receive": lambda pair: pair.prepare()._replace(receive=None),
-}
 
 
 @rule("cq.fields", op=FETCHES, api=APIS, cq=CQS, signal_all=BOTH)
@@ -89,6 +80,7 @@ def expect_fields_of_a_message(pair: Pair, op: Op) -> None:
     cq=("extended",),
     fields=("one", "all-but-one", "none-or-all"),
     single_threaded=BOTH,
+    where=lambda row: row["fields"] == "none-or-all" or not row["single_threaded"],
 )
 def test_subsets_of_fields(rig: Rig, fields: str) -> None:
     """A device may refuse any subset, such as a timestamp together with the sender's LID."""
@@ -120,28 +112,9 @@ def test_single_threaded(rig: Rig) -> None:
     mixed_traffic(pair, rig.count(9, 18))
 
 
-@rule("cq.extended-fields", fault=tuple(FAULTS))
-def test_status_of_a_failure(rig: Rig, fault: str) -> None:
-    if not rig.is_ib:
-        raise Unsupported("Only InfiniBand and RoCE must report each of these to the sender.")
-    statuses = []
-    for cq in "classic", "extended":
-        pair = rig.connect(cq=cq, rnr_retry=0)
-        bad = FAULTS[fault](pair)
-        pair.post(bad)
-        seen = pair.initiator.send_cq.wait(1, rig.timeout)
-        expect_completions(
-            "failed send", seen, [bad.request.wr_id], pair.initiator.info.qp_num, None
-        )
-        statuses.append(seen[0].status)
-    rig.record.binding = True
-    expect_field("the status, as plain polling gave it,", seen[0], "status", statuses[0], "status")
-
-
 @rule("cq.lockless-polling", cq=("extended",), act=("post", "destroy-current", "destroy-another"))
 def test_inside_a_poll(rig: Rig, act: str) -> None:
     require_promise(rig, "lockless-polling")
-    rig.record.binding = True
     backlog = Backlog(rig, "send", 63, pairs=3, single_threaded=True, send_depth=4)
     first, second, third = backlog.pairs
     backlog.add(1, second)

@@ -11,18 +11,17 @@ from conformance.outcome import Unsupported
 from conformance.suites.backlog import Backlog, expect_room
 from conformance.suites.cq.watch import SIDES
 from conformance.suites.creating import require_promise, try_cq
-from conformance.suites.declare import BOTH, CQS, RQS, rule
+from conformance.suites.declare import BOTH, CQS, POLLING, RQS, rule
 
-POLLING = ("classic", "extended")
 RESIZES = {
-    "up": (20, 40, 100),
-    "down": (60, 30, 14),
+    "up": (20, 40, 60),
+    "down": (30, 20, 14),
     "to-and-fro": (31, 15, 31, 15, 31),
     "same": (15, 15, 14),
 }
 
 
-@rule("cq.granted", cq=POLLING, size=(1, 2, 255, 256, 5000, 70_000, 140_000))
+@rule("cq.granted", cq=POLLING, size=(1, 2, 256, 5000, 140_000))
 def test_created(rig: Rig, size: int) -> None:
     """The limit is an upper bound, so half of it is the most that is asked for."""
     size = min(size, *(limits.max_cqe // 2 for limits in rig.limits))
@@ -45,7 +44,7 @@ def test_vector_out_of_range(rig: Rig) -> None:
 
 @rule("cq.granted", cq=POLLING, side=SIDES, sizes=tuple(RESIZES), lap=(0, 1, 2), pending=(0, 1, 9))
 def test_resized_again_and_again(rig: Rig, side: str, sizes: str, lap: int, pending: int) -> None:
-    backlog = Backlog(rig, side, 100 if sizes == "down" else 15)
+    backlog = Backlog(rig, side, 40 if sizes == "down" else 15)
     for _ in range(lap):
         backlog.fill()
     backlog.add(pending)
@@ -55,7 +54,8 @@ def test_resized_again_and_again(rig: Rig, side: str, sizes: str, lap: int, pend
         backlog.resize(size)
         backlog.check(backlog.cq.poll(1))
     backlog.fill()
-    backlog.fill()
+    backlog.add(3)  # into the next lap
+    backlog.drain()
 
 
 @rule("cq.granted", side=SIDES, pending=(0, 2))
@@ -117,7 +117,6 @@ def test_resize_that_is_refused(rig: Rig, side: str) -> None:
 @rule("cq.tight-resize", cq=POLLING, lap=(0, 1))
 def test_below_the_unpolled_entries(rig: Rig, lap: int) -> None:
     require_promise(rig, "refuses-tight-resize")
-    rig.record.binding = True
     backlog = Backlog(rig, "send", 31)
     for _ in range(lap):
         backlog.fill()

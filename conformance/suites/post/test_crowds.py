@@ -7,9 +7,6 @@ from conformance.harness.pair import Pair
 from conformance.harness.rig import Rig
 from conformance.suites.declare import RQS, rule
 
-# Libraries keep doorbell records in pages of 64 and more, under bitmaps of 64-bit words.
-PAIRS = 70
-
 
 def send_through_each(rig: Rig, pairs: list[Pair]) -> None:
     """All post before any sends, and unequal numbers, so that state which two share goes wrong."""
@@ -25,19 +22,39 @@ def send_through_each(rig: Rig, pairs: list[Pair]) -> None:
         pair.expect_received(*transfers)
 
 
-@rule("post.many-queues", rq=RQS, quick={"rq": "own"})
-def test_traffic_through_each(rig: Rig) -> None:
+@rule(
+    "post.many-queues",
+    rq=RQS,
+    pairs=(36, 70),
+    quick={"pairs": 36},
+    where=lambda row: (row["rq"], row["pairs"]) in (("srq", 36), ("own", 70)),
+)
+def test_traffic_through_each(rig: Rig, pairs: int) -> None:
+    """Libraries keep doorbell records in pages of 64 and more, under bitmaps of 64-bit words."""
     first = rig.connect(send_depth=4, recv_depth=4, one_cq=True, events=True)
     most = min(min(limits.max_qp, limits.max_cq) for limits in rig.limits) // 8
 
     def more(count: int) -> list[Pair]:
         return [rig.connect(beside=first, share=("channel",)) for _ in range(count)]
 
-    pairs = more(min(rig.count(PAIRS // 2, PAIRS), most))
-    send_through_each(rig, pairs)
+    made = more(min(pairs, most))
+    send_through_each(rig, made)
 
     # New ones take the places that the others leave.
-    rig.random.shuffle(pairs)
-    for pair in pairs[len(pairs) // 3 :]:
+    rig.random.shuffle(made)
+    for pair in made[len(made) // 3 :]:
         rig.discard(pair)
-    send_through_each(rig, [first, *pairs[: len(pairs) // 3], *more(len(pairs) // 3)])
+    send_through_each(rig, [first, *made[: len(made) // 3], *more(len(made) // 3)])
+
+
+@rule("post.many-queues")
+def test_after_many_cqs_have_gone(rig: Rig) -> None:
+    """Enough to need a second page of doorbell records, which is then given back."""
+    first = rig.connect(events=True, one_cq=True)
+    owner = rig.open("spare", rig.here, first.spec, first.initiator)
+    for _ in range(min(530, first.initiator.info.limits.max_cq // 4)):
+        owner.add_spare_cq()
+    (last := rig.connect(beside=first)).settle()
+    rig.discard(last)
+    rig.close(owner)
+    send_through_each(rig, [first, rig.connect(beside=first)])

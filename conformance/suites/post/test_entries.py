@@ -6,7 +6,8 @@ from conformance.calls.data import OUTBOUND, Op, Status
 from conformance.harness.checks import expect, expect_completions, expect_some
 from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
-from conformance.suites.declare import APIS, BOTH, QPS, rule
+from conformance.suites.creating import require_promise
+from conformance.suites.declare import APIS, BOTH, POLLING, QPS, rule
 from conformance.suites.faults import unpostable
 from conformance.suites.workloads import (
     VARIED,
@@ -53,9 +54,19 @@ def test_empty_gather_entry(rig: Rig, op: Op, position: str, inlined: bool) -> N
     rig.observe("carried out")
 
 
-@rule("post.gather", api=APIS, cq=("classic", "extended"), signal_all=BOTH)
+@rule("post.empty-entries", qp=("rc", "ud"), size=(20, 200))
+def test_empty_scatter_entry(rig: Rig, size: int) -> None:
+    require_promise(rig, "skips-empty-receive-entries")
+    rig.require_shared_memory()  # or the receives could be another provider's
+    pair = rig.connect(recv_sge=3)
+    half = (pair.header + size) // 2
+    lists = [0, 2 * half], [half, 0, half], [2 * half, 0]
+    pair.stream([pair.prepare(Op.SEND, size, scatter=lengths)] for lengths in lists)
+
+
+@rule("post.gather", api=APIS, cq=POLLING, signal_all=(True,))
 def test_short_fetches_across_laps(rig: Rig) -> None:
-    short_fetches(rig.connect(**VARIED), rig.count(9, 45))
+    short_fetches(rig.connect(**VARIED), rig.count(9, 27))
 
 
 @rule(

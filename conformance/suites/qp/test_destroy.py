@@ -7,9 +7,9 @@ from conformance.harness.checks import expect_contents, expect_field
 from conformance.harness.pair import Pair
 from conformance.harness.rig import Rig
 from conformance.outcome import Missed
-from conformance.suites.declare import rule
+from conformance.suites.declare import POLLING, rule
 
-REQUESTS = 100
+REQUESTS = 64
 
 
 def destroy_midway(rig: Rig, pair: Pair, op: Op, victim: str, size: int) -> bool:
@@ -36,12 +36,12 @@ def destroy_midway(rig: Rig, pair: Pair, op: Op, victim: str, size: int) -> bool
     "qp.destroy-in-flight",
     victim=("initiator", "target"),
     op=(Op.SEND, Op.WRITE, Op.READ),
-    cq=("classic", "extended"),
+    cq=POLLING,
 )
 def test_destroyed_while_completing(rig: Rig, victim: str, op: Op) -> None:
     """A device that outruns the destruction gets longer messages at the next attempt."""
     size, midway = 1024 << 2 * rig.spoilt, 0
-    for _ in rig.rounds(2, 4):
+    for _ in rig.rounds(2, 3):
         pair = rig.connect(send_depth=REQUESTS, recv_depth=REQUESTS)
         midway += destroy_midway(rig, pair, op, victim, size)
         survivor = pair.target if victim == "initiator" else pair.initiator

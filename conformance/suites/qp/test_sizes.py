@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from conformance.calls.data import SEND_SIGNALED, Capacities, Op, Refusal
-from conformance.harness.checks import expect_completions, expect_refused
+from conformance.calls.data import FETCHES, OUTBOUND, SEND_SIGNALED, Capacities, Op, Refusal
+from conformance.harness.checks import expect_completions, expect_none, expect_refused, expect_some
 from conformance.harness.pair import Transfer
 from conformance.harness.rig import Rig
 from conformance.outcome import Inconclusive, Unsupported, Violation
@@ -69,7 +69,6 @@ def test_far_too_large(rig: Rig, kind: str) -> None:
         raise Inconclusive("Nothing was refused.")
     for refusal in refusals:
         expect_refused(f"creating a far too large {kind.upper()}", refusal, with_errno=True)
-    rig.record.binding = True
 
 
 @rule("qp.granted", qp=QPS, api=APIS, depth=(1, 3, 16), send_sge=(1, 2, 7), inline=(0, 90))
@@ -140,7 +139,7 @@ def test_counters_wrap(rig: Rig) -> None:
     bits, burst = rig.setting.tuning.get("counter_bits", 16), 250
     if bits > 16:
         raise Unsupported(f"The provider's counters have {bits} bits, too many to take round.")
-    pair = rig.connect(send_depth=burst, recv_depth=burst, inline=64)
+    pair = rig.connect(send_depth=burst, recv_depth=burst, inline=64, events=True)
     if min(pair.initiator.info.send_depth, pair.target.info.recv_depth) < burst:
         raise Unsupported(f"The device's queues are less than {burst} deep.")
     bulk = pair.prepare(Op.SEND, 8)
@@ -157,3 +156,31 @@ def test_counters_wrap(rig: Rig) -> None:
 
     # 36 are left: single requests up to the wrap, and unsignalled ones across it.
     pair.stream(batch(length) for length in (*[1] * 30, 12, *[1] * 10, burst, 1))
+
+    pair.target.recv_cq.arm()
+    early = pair.target.channel.fetch(rig.settle_time)
+    expect_none(early, "no event from an empty CQ", "one came", "event.unexpected")
+    pair.settle()
+    event = pair.target.channel.fetch(rig.short_timeout)
+    expect_some(event, "an event from the armed CQ", "none came", "event.missing")
+
+
+@rule(
+    "qp.granted", qp=QPS, op=(Op.SEND, Op.WRITE_IMM, Op.READ, Op.ADD), api=("wr",), inline=(0, 70)
+)
+def test_made_for_one_opcode(rig: Rig, op: Op) -> None:
+    """A library may size its ring for just the opcodes that were named."""
+    pair = connect_to_fill(rig, "send", send_depth=4, send_sge=3, only_op=op)
+    entries, info = pair.gather_limit(op), pair.initiator.info
+
+    def largest(inline: bool) -> Transfer:
+        if inline and info.inline and op in OUTBOUND:
+            return pair.prepare(op, pair.inline_limit, inline=True)
+        return pair.prepare(op, gather=[40] * entries)
+
+    for inline in False, True, False:
+        transfers = [largest(inline) for _ in range(info.send_depth)]
+        pair.post(*transfers)
+        pair.expect_sent(*transfers)
+        pair.expect_received(*transfers)
+        pair.expect_placed(*(each for each in transfers if op in FETCHES))

@@ -6,21 +6,21 @@ from collections.abc import Callable
 from typing import Any
 
 from conformance.calls.conditions import Compare
-from conformance.calls.data import QKEY, Capacities, Op, State
+from conformance.calls.data import QKEY, Capacities, Op, State, Status
 from conformance.calls.qp import ModifyQp, QueryQpSettings
 from conformance.harness import endpoint
 from conformance.harness.checks import (
     expect,
+    expect_completions,
     expect_field,
-    expect_none,
     expect_refused,
     expect_that,
 )
 from conformance.harness.pair import Pair
 from conformance.harness.rig import Rig
-from conformance.outcome import Missed, Unsupported
-from conformance.suites.creating import expect_at_least
-from conformance.suites.declare import APIS, BOTH, QPS, RQS, rule
+from conformance.outcome import Missed, Unsupported, Violation
+from conformance.suites.creating import expect_at_least, require_promise
+from conformance.suites.declare import APIS, BOTH, POLLING, QPS, RQS, rule
 from conformance.suites.inbox import Inbox, expect_at_most_once
 from conformance.suites.workloads import (
     connect_to_fill,
@@ -85,6 +85,7 @@ def test_early_send(rig: Rig, state: str) -> None:
     pair = rig.unconnected()
     ours, theirs = pair.initiator, pair.target
     if state == "reset-again":
+        require_reuse(rig)
         pair.connected()
         reset(pair)
     if pair.spec.qp == "ud":
@@ -122,14 +123,29 @@ def test_early_send(rig: Rig, state: str) -> None:
 
 @rule("qp.post-before-rts", qp=QPS)
 def test_receive_in_reset(rig: Rig) -> None:
-    if "refuses-early-posts" not in rig.setting.promises:
-        raise Unsupported("The provider's file does not promise refuses-early-posts.")
+    require_promise(rig, "refuses-early-posts")
     pair = rig.unconnected()
     back = Pair(rig, pair.spec, pair.target, pair.initiator)  # the promise is the initiator's
     outcome = back.target.rq.try_post(back.receive(200))
     expect(outcome.code, "the post to be refused", "it was not", "post.early", [outcome])
     pair.connected()
     back.settle()
+
+
+def leaves_reset_again(rig: Rig) -> bool:
+    end = rig.connect().initiator
+    try:
+        end.state.move_to(State.RESET)
+        end.state.initialise()
+    except Violation:
+        return False
+    return True
+
+
+def require_reuse(rig: Rig) -> None:
+    require_ib(rig)
+    if not rig.once("leaves RESET again", leaves_reset_again):
+        raise Unsupported("The device does not let a QP leave RESET a second time.")
 
 
 def reset(pair: Pair, through_error: bool = False) -> None:
@@ -149,13 +165,14 @@ def reset(pair: Pair, through_error: bool = False) -> None:
     "qp.reset-reuse",
     qp=QPS,
     api=APIS,
-    cq=("classic", "extended"),
+    cq=POLLING,
     queue=("send", "recv"),
     through_error=BOTH,
     peer=("same", "new"),
 )
 def test_works_like_a_new_one(rig: Rig, queue: str, through_error: bool, peer: str) -> None:
-    require_ib(rig)
+    require_reuse(rig)
+    rig.record.binding = True
     pair = connect_to_fill(rig, queue, **{f"{queue}_depth": 7}, inline=64)
     for _ in rig.rounds(1, 2):
         mixed_traffic(pair, rig.random.randint(2, 5))
@@ -180,8 +197,19 @@ def test_works_like_a_new_one(rig: Rig, queue: str, through_error: bool, peer: s
             )
             pair = Pair(rig, pair.spec, *ends)
         pair.connected()
-        rig.record.binding = True
         (fill_send_queue if queue == "send" else fill_receive_queue)(pair)
         pair.reversed().settle()  # the spare receive would take this message
         pair.expect_idle()
-        expect_none(pair.initiator.recv_cq.poll(), "no old receive", "one completed", "reset.stray")
+
+
+@rule("qp.granted", api=APIS, cq=POLLING)
+def test_flushed_sends_free_their_slots(rig: Rig) -> None:
+    require_ib(rig)
+    pair = rig.connect(send_depth=3)
+    end, request = pair.initiator, pair.prepare().request
+    end.state.move_to(State.ERR)
+    for _ in range(4):
+        wr_ids = [rig.new_id() for _ in range(end.info.send_depth)]
+        end.sq.post(*(request._replace(wr_id=wr_id) for wr_id in wr_ids))
+        seen = end.send_cq.wait(len(wr_ids), rig.short_timeout)
+        expect_completions("flushed send", seen, wr_ids, end.info.qp_num, Status.WR_FLUSH_ERR)

@@ -9,10 +9,8 @@ from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
 from conformance.setting import MODES
 from conformance.suites.backlog import Backlog
-from conformance.suites.declare import APIS, QPS, RQS, rule
+from conformance.suites.declare import APIS, POLLING, QPS, RQS, rule
 from conformance.suites.workloads import VARIED, mixed_traffic, short_fetches
-
-POLLING = ("classic", "extended")
 
 
 @rule("qp.used-heap", heap=("ones", "counting"), qp=QPS, api=APIS, cq=POLLING, rq=RQS)

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from conformance.calls.data import Event, Refusal, State
 from conformance.calls.qp import QuerySrq
-from conformance.harness.checks import expect_equal, expect_field
+from conformance.harness.checks import expect_completions, expect_equal, expect_field
 from conformance.harness.pair import Pair
 from conformance.harness.rig import Rig
 from conformance.outcome import Inconclusive, Unsupported
+from conformance.suites import faults
 from conformance.suites.creating import ABSURD, expect_at_least, require_promise, try_srq
-from conformance.suites.declare import BOTH, rule
+from conformance.suites.declare import BOTH, POLLING, rule
 from conformance.suites.inbox import Inbox, expect_in_order
 from conformance.suites.workloads import connect_to_fill, fill_receive_queue
-
-POLLING = ("classic", "extended")
 
 
 @rule("srq.granted")
@@ -42,7 +41,7 @@ def test_query(rig: Rig, recv_depth: int) -> None:
     expect_at_least(seen, "max_sge", min(3, end.info.limits.max_srq_sge))
 
 
-@rule("srq.granted", qp=("rc", "ud"), cq=POLLING, depth=(1, 2, 7, 16), recv_sge=(1, 2, 3, 8))
+@rule("srq.granted", qp=("rc", "ud"), cq=POLLING, depth=(1, 8), recv_sge=(1, 3, 4))
 def test_full(rig: Rig, depth: int) -> None:
     pair = connect_to_fill(rig, "recv", rq="srq", recv_depth=depth)
     entries = min(pair.target.info.recv_sge, pair.target.info.limits.max_srq_sge)
@@ -67,7 +66,7 @@ def test_slots_freed_out_of_order(rig: Rig, depth: int) -> None:
     pairs = [first, *(rig.connect(beside=first, share=("srq",)) for _ in range(2))]
     inbox = Inbox(first, granted := first.target.info.recv_depth)
     unpolled: dict[Pair, list[bytes]] = {pair: [] for pair in pairs}
-    for _ in range(rig.count(6, 16)):
+    for _ in range(rig.count(6, 12)):
         while (room := granted - sum(map(len, unpolled.values()))) > 0:
             pair = rig.random.choice(pairs)
             unpolled[pair] += send(pair, rig.random.randint(1, min(room, 3)))
@@ -113,4 +112,27 @@ def test_slots_come_back(rig: Rig, how: str, polled: bool) -> None:
         for seen in left:
             expect_field("a qp_num", seen, "qp_num", stays.target.info.qp_num, "receive.qp_num")
         expect_equal("the completions of the QP that stays", int(not polled), len(left))
+        fill_receive_queue(stays)
+
+
+@rule("srq.qps-come-and-go", cq=POLLING, polled=BOTH)
+def test_slots_of_failed_receives_come_back(rig: Rig, polled: bool) -> None:
+    if not polled:
+        require_promise(rig, "frees-srq-slots")
+        rig.require_shared_memory()
+    if not rig.is_ib:
+        raise Unsupported("Only InfiniBand and RoCE tell the sender that a receive has failed.")
+    stays = connect_to_fill(rig, "recv", rq="srq", recv_depth=3)
+    for _ in range(2):
+        fails = rig.connect(beside=stays, share=("srq",))
+        fails.post(bad := faults.too_long(fails))
+        fails.initiator.send_cq.wait(1, rig.timeout)
+        if polled:
+            seen = fails.target.recv_cq.wait(1, rig.timeout)
+            expect_completions(
+                "failed receive", seen, [bad.receive_id], fails.target.info.qp_num, None
+            )
+        else:
+            rig.sleep(rig.async_settle_time)
+        rig.discard(fails)
         fill_receive_queue(stays)

@@ -57,6 +57,8 @@ def test_sender_and_header(rig: Rig, grh: bool, op: Op) -> None:
         addresses = b"".join((gid.ipv4_mapped or gid).packed for gid in gids)
         expect_bytes("the GRH's addresses", addresses, contents, GRH_BYTES - len(addresses))
     if rig.setting.port.link_layer == "InfiniBand" and seen.slid is not None:
+        if grh:  # its other bits share a byte with the traffic class, which a fabric may change
+            expect_bytes("the GRH's flow label", b"\xbc\xde", contents, 2)
         expect_field("the slid", seen, "slid", pair.initiator.info.address.lid, "receive.slid")
         expect_field("the path bits", seen, "dlid_path_bits", 0, "receive.dlid_path_bits")
 
