@@ -1,20 +1,26 @@
-"""`python -m benchmarks --json FILE`: boots a guest, measures, and says whether the goals hold."""
+"""`python -m benchmarks --json FILE`: measures a guest and the models, against the goals."""
 
 from __future__ import annotations
 
 import argparse
 import json
+import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from benchmarks import goals
+from conformance.lab.adapter import running_model
 from conformance.lab.job import SHARE, Job
 from conformance.lab.machine import run_job
+from conformance.lab.models import MODELS, Model
 from conformance.outcome import SetupError
 
 _SECONDS = 1200
+_UNFINISHED = "The measurements did not finish. The output above says why."
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -29,15 +35,33 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
+def measure_guest(repeats: int) -> Any:
+    with tempfile.TemporaryDirectory(prefix="rdma-benchmarks-") as share:
+        command = ["python3", "-m", "benchmarks.guest", f"{SHARE}/figures.json", str(repeats)]
+        if run_job(Job(command, share=Path(share), timeout=_SECONDS)):
+            raise SetupError(_UNFINISHED)
+        return json.loads(Path(share, "figures.json").read_text())
+
+
+def round_trips_on(model: Model, repeats: int) -> Any:
+    print(f"measuring the engine on the model of {model.name}", flush=True)
+    command = [sys.executable, "-m", "benchmarks.round_trips", str(repeats)]
+    with running_model(model, seed=1) as adapter:
+        environment = {**os.environ, **adapter.environment}
+        done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, timeout=_SECONDS)
+    if done.returncode:
+        raise SetupError(_UNFINISHED)
+    return json.loads(done.stdout)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     options = parse(argv)
     try:
-        with tempfile.TemporaryDirectory(prefix="rdma-benchmarks-") as share:
-            command = ["python3", "-m", "benchmarks.guest", f"{SHARE}/figures.json"]
-            job = Job([*command, str(options.repeats)], share=Path(share), timeout=_SECONDS)
-            if run_job(job):
-                raise SetupError("The measurements did not finish. The output above says why.")
-            figures = goals.with_ratios(json.loads(Path(share, "figures.json").read_text()))
+        measured = measure_guest(options.repeats)
+        for name, model in MODELS.items():
+            trips = round_trips_on(model, options.repeats)
+            measured["round_trips_per_second"][f"{name}_model"] = trips
+        figures = goals.with_ratios(measured)
         print(*goals.table(figures), sep="\n")
         if options.json:
             options.json.write_text(json.dumps(figures, indent=2) + "\n")

@@ -7,7 +7,7 @@ from typing import Any
 
 # The least and the most that each ratio may be.
 GOALS = {
-    "round_trips_vs_perftest": (0.9, None),
+    "round_trips_vs_perftest": (1.0, None),
     "gap_vs_bare_loop": (None, 1.5),
     "time_for_ten_times_the_trials": (None, 11.0),
     "memory_for_ten_times_the_trials": (None, 1.1),

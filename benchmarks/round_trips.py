@@ -1,21 +1,28 @@
-"""The ping-pong race of recv.ready-on-return, against ib_send_lat."""
+"""The ping-pong race of recv.ready-on-return, against ib_send_lat.
+
+`python -m benchmarks.round_trips REPEATS` prints the figures of the only device, as JSON.
+"""
 
 from __future__ import annotations
 
+import json
 import re
 import statistics
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 from conformance.calls.data import Op
 from conformance.harness.rig import Rig
+from conformance.outcome import Record
 from conformance.race import races
 from conformance.race.driver import NativeRace
 from conformance.race.fallback import PythonRace
 from conformance.race.model import Race, Shot
 from conformance.race.sweep import Sweep
-from conformance.verbs import addressing
+from conformance.setting import Setting
+from conformance.verbs import addressing, discovery
 
 SIZE = 8
 _PERFTEST_TRIPS = 1500
@@ -59,11 +66,11 @@ def _perftest(rig: Rig, port: int) -> dict[str, float]:
     route = addressing.route_of(rig.setting.port, rig.setting.fabric)
     command = ["ib_send_lat", "-d", rig.setting.port.device, "-F", "-p", str(port)]
     command += ["-s", str(SIZE), "-n", str(_PERFTEST_TRIPS)]
-    command += ["-R"] if rig.is_iwarp else ["-x", str(route.gid_index)]
+    command += ["-R"] if rig.is_iwarp else ["-x", str(route.gid_index)] if route.ip else []
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
             _await_listener(port)
-            client = [*command, str(route.ip)]
+            client = [*command, str(route.ip or "127.0.0.1")]
             output = subprocess.run(client, stdout=subprocess.PIPE, text=True, timeout=120).stdout
         finally:
             server.kill()
@@ -86,3 +93,8 @@ def _await_listener(port: int) -> None:
             return
         time.sleep(0.02)
     raise RuntimeError("The ib_send_lat server did not start to listen.")
+
+
+if __name__ == "__main__":
+    with Rig(Setting(discovery.list_ports()[0]), Record(), {}) as only:
+        print(json.dumps(measure(only, int(sys.argv[1]))))

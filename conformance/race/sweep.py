@@ -148,9 +148,8 @@ class Sweep:
         Then most runs have the placing that hits most, and some another number of threads.
         """
         self._yields: defaultdict[Placing, list[float]] = defaultdict(list)
-        placings = [
-            Placing(count, mirrored) for mirrored in (False, True) for count in race.threads
-        ]
+        sides = (False, True) if varied else (False,)
+        placings = [Placing(count, mirrored) for mirrored in sides for count in race.threads]
         began = self._clock()
         for placing in placings:
             yield Shot(_UNLIMITED, 0, 0, *placing, seconds=self.seconds / _SHOTS / 2)
@@ -161,7 +160,7 @@ class Sweep:
             others = [each for each in rest if each.threads != best.threads] or rest
             placing = others[0] if varied and number % 4 == 1 else best
             # Starting the threads takes time, so runs that are all alike are few and long.
-            share = 1 / _SHOTS if varied else 3 / _SHOTS
+            share = 1 / _SHOTS if varied else (_SHOTS - 1) / _SHOTS
             yield Shot(_UNLIMITED, 0, 0, *placing, seconds=self.seconds * share)
 
     def take(self, race: Race, shot: Shot) -> Score:

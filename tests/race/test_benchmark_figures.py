@@ -7,7 +7,7 @@ from benchmarks.__main__ import parse
 from benchmarks.round_trips import latencies_of
 
 MEASURED = {
-    "round_trips_per_second": {"rxe": {"engine": 890, "perftest": 1000}},
+    "round_trips_per_second": {"rxe": {"engine": 990, "perftest": 1000}},
     "gap_ns": {"rxe_one_thread": {"engine": 150, "bare": 100}},
     "growth": {"rxe": {"seconds": [0.5, 5.0], "peak_kib": [100, 111]}},
     "case_ms": {"suite": 30, "rdma_core": {"quick": 50, "slow": 500}},
@@ -16,7 +16,7 @@ MEASURED = {
 
 def test_each_ratio_is_held_to_its_goal():
     figures = goals.with_ratios(MEASURED)
-    assert figures["round_trips_vs_perftest"] == {"rxe": 0.89}
+    assert figures["round_trips_vs_perftest"] == {"rxe": 0.99}
     assert figures["case_time_vs_rdma_core"] == {"rxe": 0.6}
     assert list(figures["goals_met"].values()) == [False, True, True, False, False]
     assert sum(line.startswith("MISSED") for line in goals.table(figures)) == 3

@@ -8,6 +8,7 @@ struct relay {
 	struct message messages[ROUND];
 	struct receive receives[ROUND];
 	struct ibv_wc arrivals[ROUND];
+	bool arrived[ROUND];
 };
 
 static const struct end *sender_of(const struct plan *plan, unsigned turn)
@@ -23,26 +24,16 @@ static void face(struct race *race, unsigned turn)
 
 static bool serve_turn(struct race *race, struct relay *it, unsigned turn)
 {
-	const struct end *from = sender_of(race->plan, turn);
-	struct ibv_send_wr *wr = &it->messages[turn].wr;
-	struct ibv_wc wc;
-
-	if (!post_receives_at(race, sender_of(race->plan, turn + 1), &it->receives[turn].wr) ||
-	    !post_sends(race, from, wr))
-		return false;
-	if (!await_entry(race, qp_of(from)->send_cq, race->plan->timeout_ns, &wc))
-		return fail(race, FAULT_MISSING, "send", 1, 0);
-	return check_sent(race, from, wr, &wc);
+	return post_receives_at(race, sender_of(race->plan, turn + 1), &it->receives[turn].wr) &&
+	       post_sends(race, sender_of(race->plan, turn), &it->messages[turn].wr);
 }
 
+/* A turn that goes wrong only ends the round: its send knows best why, and is checked first. */
 static bool await_turn(struct race *race, struct relay *it, unsigned turn)
 {
-	struct ibv_wc *wc = &it->arrivals[turn];
-
-	if (!await_entry(race, qp_of(sender_of(race->plan, turn + 1))->recv_cq,
-			 race->plan->timeout_ns, wc))
-		return fail_to_arrive(race, 1, 0);
-	return !wc->status || fail(race, FAULT_STATUS, "receive", 0, wc->status);
+	it->arrived[turn] = await_entry(race, qp_of(sender_of(race->plan, turn + 1))->recv_cq,
+					race->plan->timeout_ns, &it->arrivals[turn]);
+	return it->arrived[turn] && !it->arrivals[turn].status;
 }
 
 static void play(struct race *race, unsigned thread)
@@ -71,14 +62,18 @@ static bool relay_trial(struct race *race)
 	race->tally->trials += ROUND - 1;
 	if (!together(race, play))
 		return false;
-	race->tally->in_window += ROUND;
 	for (unsigned turn = 0; turn < ROUND; turn++) {
 		face(race, turn);
 		race->current = &it->messages[turn];
+		if (!await_sent(race, race->current))
+			return false;
+		if (!it->arrived[turn])
+			return fail_to_arrive(race, 1, 0);
 		if (!check_received(race, race->current, &it->receives[turn], &it->arrivals[turn]) ||
 		    !check_data(race, race->current))
 			return false;
 	}
+	race->tally->in_window += ROUND;
 	return true;
 }
 
