@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -70,13 +72,16 @@ def _results(tree: Path, arguments: Sequence[str]) -> Iterator[dict]:
 
 
 def _events(run: subprocess.Popen[bytes], out: Path) -> Iterator[dict]:
-    offset, ended, deadline = 0, False, time.monotonic() + _SECONDS_FOR_A_RUN
+    """A run may rewrite its journal, whose events then come again."""
+    offsets: Counter[int] = Counter()
+    ended, deadline = False, time.monotonic() + _SECONDS_FOR_A_RUN
     while not ended and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
         ended = run.poll() is not None
         for journal in out.glob(f"**/{JOURNAL}"):
             with journal.open("rb") as file:
-                file.seek(offset)
+                inode = os.fstat(file.fileno()).st_ino
+                file.seek(offsets[inode])
                 lines = [line for line in file if line.endswith(b"\n")]
-            offset += sum(map(len, lines))
+            offsets[inode] += sum(map(len, lines))
             yield from map(json.loads, lines)

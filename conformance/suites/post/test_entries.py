@@ -21,6 +21,14 @@ from conformance.suites.workloads import (
 LENGTHS = {"first": [0, 90], "last": [90, 0], "between": [45, 0, 45], "only": [0]}
 
 
+def require_that_a_crash_is_affordable(rig: Rig) -> None:
+    """A driver that skips an empty entry's key may still walk the entry on its way to the next."""
+    if rig.setting.tuning.get("empty_entries_crash"):
+        raise Unsupported("The provider's file says that such a list crashes the kernel.")
+    if not rig.setting.disruptive:
+        raise Unsupported("Such a list has crashed a kernel, so it needs --disruptive.")
+
+
 @rule(
     "post.empty-entries",
     qp=QPS,
@@ -34,6 +42,8 @@ def test_empty_gather_entry(rig: Rig, op: Op, position: str, inlined: bool) -> N
     lengths, promised = LENGTHS[position], "skips-empty-entries" in rig.setting.promises
     if len(lengths) > pair.gather_limit(op) or (inlined and pair.inline_limit < sum(lengths)):
         raise Unsupported("The device grants too little for this list.")
+    if position in ("first", "between") and not (inlined or promised):
+        require_that_a_crash_is_affordable(rig)
     transfer = pair.prepare(op, gather=lengths, inline=inlined)
     pair.post_receives(transfer)
 

@@ -12,7 +12,12 @@ from conformance.outcome import Inconclusive, Unsupported, Violation
 from conformance.suites import creating
 from conformance.suites.creating import ABSURD, expect_at_least, try_qp
 from conformance.suites.declare import APIS, QPS, rule
-from conformance.suites.workloads import connect_to_fill, fill_receive_queue, fill_send_queue
+from conformance.suites.workloads import (
+    connect_to_fill,
+    fill_receive_queue,
+    fill_send_queue,
+    receives_of,
+)
 
 SMALL = Capacities(4, 4, 1, 1, 0)
 # Beyond the range of a signed 16-bit index.
@@ -122,7 +127,10 @@ def test_the_rest_works(rig: Rig, without: str) -> None:
         empty = pair.prepare(gather=[])
         if empty.receive and without == "scatter":
             empty = empty._replace(receive=empty.receive._replace(scatter=()), sink=())
-        pair.deliver(empty)
+        if pair.target.rq.try_post(*receives_of(empty)).code and without == "scatter":
+            raise Unsupported("The device refuses a receive without entries.")
+        pair.initiator.sq.post(empty.request)
+        pair.expect_delivered(empty)
         if without == "gather" and pair.spec.api == "wr":
             pair.deliver(pair.prepare(Op.SEND, min(pair.inline_limit, 32), inline=True))
 
