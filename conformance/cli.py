@@ -66,7 +66,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         metavar="mlx5|mlx5-roce|mlx4",
         help="run the real library over this software adapter, with no guest; may be repeated",
     )
-    lab("--rdma-core", metavar="DIR", help="build this source tree, and test it on the models")
+    lab("--rdma-core", metavar="DIR", help="build this source tree, and test its libraries")
     lab("--two-guests", action="store_true", help="run the target in a second guest")
     lab("--loss", metavar="PERCENT", help="lose packets between two guests")
     lab("--reboots", metavar="N", help="resume a lost guest at most this often (default: 30)")

@@ -48,8 +48,8 @@ def main(arguments: argparse.Namespace) -> int:
             raise UsageError(message)
     models = _choices(arguments.model, "--model", MODELS)
     guests = _choices(arguments.guest or ([] if models else [DEFAULT_GUEST]), "--guest", GUESTS)
-    in_guests = _for_guests(arguments, options, guests)
-    tree = _tree(arguments, guests)
+    tree = _tree(arguments)
+    in_guests = _for_guests(arguments, options, guests, tree)
     options = read_request(options).options
     if arguments.pytest_arguments:
         set_pytest_environment(with_xdist=True)
@@ -84,11 +84,9 @@ def _choices(given: Sequence[str] | None, option: str, known: Collection[str]) -
     return list(dict.fromkeys(parse_choice(name, option, known) for name in names))
 
 
-def _tree(arguments: argparse.Namespace, guests: Sequence[str]) -> Path | None:
+def _tree(arguments: argparse.Namespace) -> Path | None:
     if arguments.rdma_core is None:
         return None
-    if guests:
-        raise UsageError("--rdma-core is for the models. Add --model, and leave out --guest.")
     tree = Path(os.path.expanduser(arguments.rdma_core or os.devnull)).absolute()
     try:
         check_tree(tree)
@@ -121,7 +119,9 @@ def _for_models(arguments: argparse.Namespace, names: list[str], tree: Path | No
     return run
 
 
-def _for_guests(arguments: argparse.Namespace, options: Options, guests: list[str]) -> Part | None:
+def _for_guests(
+    arguments: argparse.Namespace, options: Options, guests: list[str], tree: Path | None
+) -> Part | None:
     if not guests:
         for name in FOR_GUESTS:
             if getattr(arguments, name) not in (None, False):
@@ -138,6 +138,7 @@ def _for_guests(arguments: argparse.Namespace, options: Options, guests: list[st
     if len(options.expect) > 1:
         raise UsageError("The lab takes one --expect file. Join them into one.")
     own = ["--loss", f"{loss:g}"] if loss else ["--two-guests"] if two_guests else []
+    own += ["--rdma-core", str(tree)] if tree else []
     boot = partial(run_lab, two_guests=two_guests, loss_percent=loss, reboots=reboots)
 
     def run(options: Options, out: Path) -> int:
@@ -147,6 +148,7 @@ def _for_guests(arguments: argparse.Namespace, options: Options, guests: list[st
             _run_arguments(arguments, options, own, ("resume", *FILES)),
             out,
             files={option: path for option, path in files.items() if path},
+            libraries=build_tree(tree, ("rxe", "siw")) if tree else None,
             time_limit=options.duration,
             resume=options.resume,
         )

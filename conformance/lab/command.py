@@ -18,6 +18,7 @@ from conformance.lab.image import ensure_image
 from conformance.lab.job import PEER, SHARE, Job
 from conformance.lab.machine import GuestDied, GuestLost, Interrupted, run_job
 from conformance.lab.qemu import find_qemu, use_kvm
+from conformance.lab.rdma_core import Build
 from conformance.outcome import SetupError
 from conformance.render import progress
 from conformance.render.summary import summarize
@@ -39,6 +40,7 @@ def run_lab(
     two_guests: bool = False,
     loss_percent: float = 0.0,
     files: Mapping[str, Path] = MappingProxyType({}),
+    libraries: Build | None = None,
     time_limit: float | None = None,
     resume: bool = False,
     reboots: int = recovery.REBOOTS,
@@ -46,7 +48,8 @@ def run_lab(
     """Run `run` with `run_args` in each guest in turn, and return the gravest exit status.
 
     `files` maps an option of `run` to the host's file for it. `time_limit` is the duration
-    that the run was asked to last, in seconds.
+    that the run was asked to last, in seconds. `libraries` stand in for the guest's own, but not
+    for its peer's.
     """
     names = list(dict.fromkeys(guests)) or [DEFAULT_GUEST]
     for name in names:
@@ -57,13 +60,15 @@ def run_lab(
     arguments = [*(word for pair in carried.items() for word in pair), *run_args]
     # The two devices may take their turns at the duration.
     timeout = _SECONDS_FOR_A_RUN + 2 * (time_limit or 0.0)
+    guest_files = {carried[option]: file for option, file in files.items()}
     template = Job(
         arguments,
         soft=two_guests,
         pair=two_guests,
         loss_percent=loss_percent,
         timeout=timeout,
-        files={carried[option]: file for option, file in files.items()},
+        environment=libraries.guest_environment if libraries else {},
+        files={**guest_files, **(libraries.guest_files if libraries else {})},
     )
     statuses, folder = [], out
     try:
@@ -117,6 +122,7 @@ def _run_in(job: Job, folder: Path, resume: bool, reboots: int) -> int:
         share=folder,
         console=folder / "console.log",
         environment={
+            **job.environment,
             "RDMA_CONFORMANCE_LAB": job.guest,
             "RDMA_CONFORMANCE_OUT_LABEL": str(folder),
             PROGRAM_VARIABLE: os.environ.get(PROGRAM_VARIABLE, ""),

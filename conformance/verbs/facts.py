@@ -72,7 +72,7 @@ def tree_of(*libraries: str) -> dict[str, Any]:
                 f"The device runs on {library}, which was not built from {tree['path']}. "
                 "Check LD_PRELOAD and LD_LIBRARY_PATH."
             )
-    return {"rdma_core_tree": tree}
+    return {"rdma_core": tree["version"], "rdma_core_tree": tree}
 
 
 def release_of(library: str) -> str:

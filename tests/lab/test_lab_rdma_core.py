@@ -110,7 +110,7 @@ def test_a_run_accepts_only_the_trees_libraries(tree, monkeypatch):
     ours = str(build.folder / "libibverbs.so.1.2.99.0")
     assert tree_of(ours) == {}
     monkeypatch.setenv(TREE_VARIABLE, build.environment[TREE_VARIABLE])
-    assert tree_of(ours) == {"rdma_core_tree": build.facts}
+    assert tree_of(ours) == {"rdma_core": "99.0", "rdma_core_tree": build.facts}
     with pytest.raises(SetupError, match="not built from"):
         tree_of(ours, "/usr/lib/libsoft-rdmav34.so")
 
