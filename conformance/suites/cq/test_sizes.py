@@ -156,3 +156,16 @@ def test_qp_goes_with_entries_waiting(rig: Rig, side: str, how: str, used: int) 
         backlog.add(2)
         backlog.drain()
     backlog.fill()
+
+
+@rule("cq.spares-other-qps", cq=POLLING, side=SIDES, how=("destroy", "reset"))
+def test_room_comes_back(rig: Rig, side: str, how: str) -> None:
+    """If the entries go with their QP, no poll takes any, and so none reports the room."""
+    backlog = Backlog(rig, side, 15, pairs=2)
+    backlog.add(9, backlog.pairs[1])
+    backlog.let_land()
+
+    backlog.remove(backlog.pairs[1], how)
+
+    backlog.drain()
+    backlog.fill()
