@@ -17,8 +17,9 @@ _HEAD = """\
 
 Each was found by a case in [the lab](lab.md), and traced to the source of the driver or its
 library. They still run and still show as failures; see
-[known deviations](results.md#known-deviations). A range ends at the fix, or else at the first of
-the lab's kernels without the fault.
+[known deviations](results.md#known-deviations). A range with `<` ends at the fix, or else at the
+first of the lab's kernels without the fault. One with `<=` ends at the newest kernel that the lab
+has run, or the newest rdma-core whose source was read; beyond it the failure is a surprise again.
 """
 
 
@@ -41,7 +42,7 @@ def _row(entry: Deviation) -> str:
     rules = dict.fromkeys(name.partition("/")[0] for name in (*entry.rules, *entry.cases))
     only = [f"{fact} `{versions}`" for fact, versions in entry.versions.items()]
     only += [
-        f"{fact} without the fix of {', '.join(map(dotted, fixes))}"
+        f"{fact} `<{dotted(max(fixes))}`{' without the backport' * (len(fixes) > 1)}"
         for fact, fixes in entry.fixed_in.items()
     ]
     only += [f"`{key}={','.join(values)}`" for key, values in entry.params.items()]

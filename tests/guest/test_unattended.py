@@ -139,7 +139,8 @@ def test_the_lab_comes_back_with_every_verdict(checkout):
     cases = cases_of(out / "rxe0")
     assert {name: case["verdict"] for name, case in cases.items()} == {
         **dict.fromkeys(("first", "chatter", "leak", "last"), "pass"),
-        **dict.fromkeys(("segfault", "panic", "killed_qemu"), "crash"),
+        **dict.fromkeys(("segfault", "panic"), "crash"),
+        "killed_qemu": "error",
         **dict.fromkeys(("endless", "unkillable"), "hang"),
         **dict.fromkeys(("report", "dead_device"), "fail"),
     }
