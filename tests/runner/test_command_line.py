@@ -22,7 +22,8 @@ CQ = """
     @rule("cq.solicited-fires")
     @rows("rc", "uc", key="qp")
     def test_bad(qp):
-        assert qp == "uc", "Expected an event, but none came."
+        if qp != "uc":
+            raise Violation("Expected an event, but none came.")
 """
 PROVIDER = """
     format = 1
@@ -179,7 +180,8 @@ def test_a_soak_keeps_the_worst_round_and_its_command_replays_it(box):
         def test_it(n, setting):
             note(f"seeds{n}", setting.seed)
             seeds = (Path(__file__).parents[3] / f"seeds{n}").read_text().split()
-            assert n == 2 or seeds[2:3] != [str(setting.seed)], "third time unlucky"
+            if n != 2 and seeds[2:3] == [str(setting.seed)]:
+                raise Violation("third time unlucky")
     """)
     assert box.run("--suite", "inline", "--trials", "4", "--jobs", "2").returncode == 1
     case = box.by_name()["it/n=1"]
