@@ -38,10 +38,13 @@ class Trial:
     def __init__(self, sandbox, seed, monkeypatch):
         self.sandbox, self.monkeypatch, self.chance = sandbox, monkeypatch, random.Random(seed)
         self.fault = FAULTS[seed % len(FAULTS)]
-        self.soak = self.chance.random() < 0.4
+        self.soak = self.chance.random() < 0.5
         jobs = 2 if self.fault is kill_worker else self.chance.choice([1, 2])
         self.arguments = ["--jobs", str(jobs), *(["--trials", str(ROUNDS)] if self.soak else [])]
-        sandbox.cases(SOURCE.format(cases=CASES, failing=self.chance.randrange(CASES * 3 // 2)))
+        # A failure hides a missing case from the exit status, but damage needs one to erase.
+        fails = self.chance.random() < (0.9 if self.fault is damage_journal else 0.4)
+        failing = self.chance.randrange(CASES // 2) if fails else None
+        sandbox.cases(SOURCE.format(cases=CASES, failing=failing))
         self.folder = sandbox.root / "out/fake0"
         self.journal = self.folder / "journal.jsonl"
         self.recorded = set()
