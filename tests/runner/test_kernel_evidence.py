@@ -110,7 +110,7 @@ def test_a_warning_fails_its_case_and_only_a_message_excuses_it(sandbox):
         @rows(1, 2)
         def test_warns(n):
             printk({WARNING!r}.replace("x_destroy", f"x_destroy{{n}}"))
-            assert n == 1, "Wrong too."
+            if n != 1: raise Violation("Wrong too.")
 
         @must
         def test_after(): pass

@@ -24,7 +24,7 @@ STUCK_ONCE = """
         if n == 2 and not (Path(__file__).parents[3] / "stuck").exists():
             note("stuck", os.getpid())
             time.sleep(600)
-        assert n != 1, "The first is wrong."
+        if n == 1: raise Violation("The first is wrong.")
 """
 
 
@@ -184,7 +184,7 @@ def test_fifty_kills_at_random_moments_lose_and_change_nothing(sandbox):
         @rows(*range(400))
         def test_it(n, record):
             record.measurements["padding"] = "x" * (n * 97 % 9000)
-            assert n % 7, "A multiple of seven."
+            if not n % 7: raise Violation("A multiple of seven.")
     """)
     chance, kept, runs = random.Random(1), {}, 0
     for kill in range(50):

@@ -8,7 +8,7 @@ CASES = """
 @must
 @rows(1, 2)
 def test_it(n):
-    assert n == 1, os.environ.get("SYMPTOM", f"Expected 1 event, but {n} came.")
+    if n != 1: raise Violation(os.environ.get("SYMPTOM", f"Expected 1 event, but {n} came."))
 """
 
 
