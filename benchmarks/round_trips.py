@@ -5,12 +5,15 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from conformance.calls.data import Op
@@ -38,13 +41,14 @@ def measure(rig: Rig, repeats: int) -> dict[str, int]:
     native = races.race("relay", races.connect(rig, rnr_retry=0), [SIZE], op=Op.SEND)
     in_python = PythonRace("relay", races.connect(rig, rnr_retry=0), [SIZE], op=Op.SEND)
     _fixed(rig, native, 2)  # an emulator translates code when it first runs
+    ports = itertools.count(_PORT)
     samples = [
         {
-            **_perftest(rig, _PORT + number),
+            **_perftest(rig, ports),
             "engine": _swept(rig, native),
             "pyverbs": _fixed(rig, in_python, 1),
         }
-        for number in range(_ALTERNATIONS * repeats)
+        for _ in range(_ALTERNATIONS * repeats)
     ]
     return {key: round(statistics.mean(each[key] for each in samples)) for key in samples[0]}
 
@@ -62,7 +66,15 @@ def _fixed(rig: Rig, race: Race, threads: int) -> float:
     return score.trials / 2 / (time.monotonic() - began)
 
 
-def _perftest(rig: Rig, port: int) -> dict[str, float]:
+def _perftest(rig: Rig, ports: Iterator[int]) -> dict[str, float]:
+    """Over rdma_cm, its two sides now and then miss each other and wait for ever."""
+    for _ in range(3):
+        with suppress(subprocess.TimeoutExpired):
+            return _perftest_at(rig, next(ports))
+    raise RuntimeError("ib_send_lat hung three times in a row.")
+
+
+def _perftest_at(rig: Rig, port: int) -> dict[str, float]:
     route = addressing.route_of(rig.setting.port, rig.setting.fabric)
     command = ["ib_send_lat", "-d", rig.setting.port.device, "-F", "-p", str(port)]
     command += ["-s", str(SIZE), "-n", str(_PERFTEST_TRIPS)]
@@ -71,7 +83,7 @@ def _perftest(rig: Rig, port: int) -> dict[str, float]:
         try:
             _await_listener(port)
             client = [*command, str(route.ip or "127.0.0.1")]
-            output = subprocess.run(client, stdout=subprocess.PIPE, text=True, timeout=120).stdout
+            output = subprocess.run(client, stdout=subprocess.PIPE, text=True, timeout=20).stdout
         finally:
             server.kill()
     typical, average = latencies_of(output)
