@@ -16,7 +16,7 @@ from conformance.lab.adapter import AdapterLost, model_folder, take_notes
 from conformance.plugin import internals
 from conformance.plugin.child import Child, ChildLost
 from conformance.plugin.collect import JOB, Job
-from conformance.plugin.kernel import Heard, KernelLog
+from conformance.plugin.kernel import Heard, KernelLog, add_kernel_evidence
 from conformance.plugin.plan import Plan
 from conformance.plugin.probe import link_is_down
 from conformance.plugin.processes import CoreLock
@@ -157,7 +157,7 @@ class Executor:
             if reported and self._lock and not alone:
                 result = self._inquire(item, request, limit, result, heard)
             else:
-                _add_kernel_evidence(result, heard)
+                add_kernel_evidence(result, heard)
             if request.trace:
                 take_trace(result, request.trace)
             if result.verdict in FAILURES and not reported:
@@ -230,11 +230,11 @@ class Executor:
         again, heard_again = self._attempt(item, request, limit, alone=True)
         result = again if again and again.surprise and not first.surprise else first
         if heard_again.report:
-            _add_kernel_evidence(result, heard_again)
+            add_kernel_evidence(result, heard_again)
         elif again is None:
-            _add_kernel_evidence(result, heard, "The run stopped before this case could run alone.")
+            add_kernel_evidence(result, heard, "The run stopped before this case could run alone.")
         elif suspects := self._sink("cleared", job.target.label, (heard.number, job.case.id)):
-            _add_kernel_evidence(result, heard, unexplained(suspects))
+            add_kernel_evidence(result, heard, unexplained(suspects))
             result.evidence["suspects"] = suspects
         else:
             result.evidence["cleared"] = f"{sentence(str(heard.report))} Alone, it did not recur."
@@ -368,23 +368,6 @@ class Executor:
 
 def _usual_limit(job: Job) -> float:
     return max(DEFAULT_LIMIT_SECONDS, WAITS_PER_CASE * job.target.fabric.wait_seconds)
-
-
-def _add_kernel_evidence(result: CaseResult, heard: Heard, doubt: str = "") -> None:
-    if heard.log:
-        result.evidence["kernel_log"] = heard.log
-    if heard.report is None:
-        return
-    said = f"{sentence(heard.report)} {doubt}".rstrip()
-    if result.verdict in ("hang", "crash"):
-        result.message = f"{said} {result.message}"
-        return
-    if result.message:
-        # Not in the sentence, where an expectation of that failure would cover this one too.
-        result.evidence.setdefault("other_problems", []).append(
-            f"{result.verdict}: {result.message}"
-        )
-    result.verdict, result.message = "fail", said
 
 
 def _lost(job: Job, lost: ChildLost, before_teardown: Reply | None) -> CaseResult:

@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from conformance.lab.adapter import model_folder
-from conformance.results.kernel_log import bus_of, excerpt, is_anothers_fault, is_lockup, report_in
+from conformance.results.kernel_log import (
+    bus_of,
+    excerpt,
+    is_anothers_fault,
+    is_lockup,
+    report_in,
+    sentence,
+)
+from conformance.results.model import CaseResult
 
 DEVICE = "/dev/kmsg"
 _RDMA_DEVICES = "/sys/class/infiniband"
@@ -51,6 +59,23 @@ def interpret(
         if report is None and not ignored:
             report, place = report_in(text), number
     return Heard(excerpt(lines), report, place if report else 0)
+
+
+def add_kernel_evidence(result: CaseResult, heard: Heard, doubt: str = "") -> None:
+    if heard.log:
+        result.evidence["kernel_log"] = heard.log
+    if heard.report is None:
+        return
+    said = f"{sentence(heard.report)} {doubt}".rstrip()
+    if result.verdict in ("hang", "crash"):
+        result.message = f"{said} {result.message}"
+        return
+    if result.message:
+        # Not in the sentence, where an expectation of that failure would cover this one too.
+        result.evidence.setdefault("other_problems", []).append(
+            f"{result.verdict}: {result.message}"
+        )
+    result.verdict, result.message = "fail", said
 
 
 class KernelLog:

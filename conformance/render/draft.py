@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from conformance.render.text import one_line
 from conformance.results.causes import LIST, VARYING
+from conformance.results.kernel_log import REPORTED
 from conformance.results.model import IN_TEARDOWN, CaseResult, DeviceResults
 from conformance.results.standing import function_of, grouped
 from conformance.results.versions import BRANCH_NUMBERS, dotted, parse_version
@@ -60,16 +61,21 @@ def _entries(conditions: Sequence[str], cases: Sequence[CaseResult]) -> Iterator
             lines.append(f"message = {_quoted('|'.join(patterns))}")
         if verdict == "fail" and any(IN_TEARDOWN in (case.message or "") for case in group):
             lines.append('verdict = ["fail", "hang", "crash"]')
-        checks = [case.evidence.get("check") for case in group]
-        names = [each.get("name") for each in checks if isinstance(each, dict)]
-        if len(names) == len(group) and all(
-            isinstance(name, str) and name.strip() for name in names
-        ):
-            lines.append(f"check = [{', '.join(_quoted(str(n)) for n in dict.fromkeys(names))}]")
+        names = dict.fromkeys(map(_check_of, group))
+        if "" not in names:
+            lines.append(f"check = [{', '.join(map(_quoted, names))}]")
         if intermittent:
             lines.append("intermittent = true")
         lines.append(f"cause = {_quoted(f'Not yet explained. {group[0].message or verdict}')}")
         yield "\n".join(lines) + "\n"
+
+
+def _check_of(case: CaseResult) -> str:
+    """A report from the kernel may come with a failed check or without, so it has none."""
+    check = case.evidence.get("check")
+    if not isinstance(check, dict) or REPORTED in (case.message or ""):
+        return ""
+    return str(check.get("name") or "").strip()
 
 
 def _pattern(message: str) -> str:

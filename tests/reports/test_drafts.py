@@ -43,6 +43,18 @@ def test_a_draft_covers_the_new_failures_and_no_others(cli):
     assert not entry.applies("siw", made.facts)
 
 
+def test_a_draft_names_the_check_and_waives_only_its_model(tmp_path):
+    check = {"name": "send.count", "expected": "one", "seen": "none came"}
+    message = "Expected one, but none came. Then, in teardown, the case did not end."
+    failure = case(ONE, "fail", message=message, evidence={"check": check})
+    made = results(failure, facts={"model": "mlx5"})
+    [entry] = drafted(tmp_path, made)
+    assert entry.covers(failure)
+    assert not entry.covers(replace(failure, evidence={"check": {**check, "name": "other"}}))
+    assert entry.applies("rxe", {**made.facts, "kernel": "7.0"})
+    assert not entry.applies("rxe", {**made.facts, "model": None})
+
+
 def test_a_draft_overwrites_nothing(cli):
     Path("site.toml").write_text("mine")
     assert cli("draft", save(varied(), Path("run")), "--out", "site.toml").status == 2

@@ -146,7 +146,7 @@ FAULTS = (kill_worker, kill_runner, kill_guest, fill_disk, damage_journal)
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.faults] * (n >= 10)) for n in range(200)]
+    "seed", [pytest.param(n, marks=[pytest.mark.faults] * (n >= len(FAULTS))) for n in range(200)]
 )
 def test_no_fault_turns_a_run_green(sandbox, seed, monkeypatch):
     trial = Trial(sandbox, seed, monkeypatch)
