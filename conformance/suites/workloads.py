@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from conformance.calls.data import FETCHES, OUTBOUND, Op, Outcome, Receive
+from conformance.harness import probes
 from conformance.harness.pair import USUAL_SIZE, Pair, Transfer, reads_last
 from conformance.harness.rig import Rig
 from conformance.suites.sizes import claimed_ops
@@ -47,6 +48,16 @@ def short_fetches(pair: Pair, batches: int) -> None:
         [fetch(op, SHORT_SIZES[number % len(SHORT_SIZES)]) for op in (*ops, Op.READ, Op.READ)]
         for number in range(batches)
     )
+
+
+def send_ahead_of_the_receive(pair: Pair) -> None:
+    """Where a SEND waits for a receive, it shows that an empty queue has none left over."""
+    if pair.reliable and pair.rig.is_ib and probes.pauses_between_retries(pair.rig):
+        early = pair.prepare()
+        pair.initiator.sq.post(early.request)
+        pair.rig.sleep(pair.rig.settle_time)
+        pair.post_receives(early)
+        pair.expect_delivered(early)
 
 
 def connect_to_fill(rig: Rig, queue: str, **requested: Any) -> Pair:

@@ -94,7 +94,8 @@ def test_subsets_of_fields(rig: Rig, fields: str) -> None:
     }
     for wc_flags in subsets[fields]:
         try:
-            pair = rig.connect(wc_flags=wc_flags)
+            # Or a reader that the library forgot to set is left there by the CQ before.
+            pair = rig.connect(wc_flags=wc_flags, heap="ones" if fields == "one" else "")
         except Unsupported:
             continue
         accepted += 1

@@ -8,7 +8,7 @@ from typing import Any
 from conformance.calls.conditions import Compare
 from conformance.calls.data import QKEY, Capacities, Op, State, Status
 from conformance.calls.qp import ModifyQp, QueryQpSettings
-from conformance.harness import endpoint, probes
+from conformance.harness import endpoint
 from conformance.harness.checks import (
     expect,
     expect_completions,
@@ -28,6 +28,7 @@ from conformance.suites.workloads import (
     fill_send_queue,
     mixed_traffic,
     receives_of,
+    send_ahead_of_the_receive,
 )
 
 
@@ -197,12 +198,7 @@ def test_works_like_a_new_one(rig: Rig, queue: str, through_error: bool, peer: s
             )
             pair = Pair(rig, pair.spec, *ends)
         pair.connected()
-        if pair.reliable and probes.pauses_between_retries(rig):
-            first = pair.prepare()  # it must wait, and not find a receive from before
-            pair.initiator.sq.post(first.request)
-            rig.sleep(rig.settle_time)
-            pair.post_receives(first)
-            pair.expect_delivered(first)
+        send_ahead_of_the_receive(pair)
         (fill_send_queue if queue == "send" else fill_receive_queue)(pair)
         pair.reversed().settle()  # the spare receive would take this message
         pair.expect_idle()

@@ -10,13 +10,19 @@ from conformance.outcome import Unsupported
 from conformance.setting import MODES
 from conformance.suites.backlog import Backlog
 from conformance.suites.declare import APIS, POLLING, QPS, RQS, rule
-from conformance.suites.workloads import VARIED, mixed_traffic, short_fetches
+from conformance.suites.workloads import (
+    VARIED,
+    mixed_traffic,
+    send_ahead_of_the_receive,
+    short_fetches,
+)
 
 
 @rule("qp.used-heap", heap=("ones", "counting"), qp=QPS, api=APIS, cq=POLLING, rq=RQS)
 def test_every_slot(rig: Rig) -> None:
     """A word that counts has, in some slot of 256, any small value that means something."""
     pair = rig.connect(send_depth=64, recv_depth=64, inline=128, events=True)
+    send_ahead_of_the_receive(pair)
     for _ in range(5):  # a ring can have four slots for each request
         bulk = pair.prepare(Op.SEND, 8)
         pair.deliver(*[bulk] * 60)
