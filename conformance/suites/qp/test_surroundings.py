@@ -22,11 +22,11 @@ from conformance.suites.workloads import (
 def test_every_slot(rig: Rig) -> None:
     """A word that counts has, in some slot of 256, any small value that means something."""
     pair = rig.connect(send_depth=64, recv_depth=64, inline=128, events=True)
-    send_ahead_of_the_receive(pair)
     for _ in range(5):  # a ring can have four slots for each request
         bulk = pair.prepare(Op.SEND, 8)
         pair.deliver(*[bulk] * 60)
     mixed_traffic(pair, 4)
+    send_ahead_of_the_receive(pair)
 
 
 def in_mode(rig: Rig, mode: str) -> dict[str, Any]:
