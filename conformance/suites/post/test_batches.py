@@ -164,10 +164,9 @@ def test_batch_that_overflows_a_full_queue(rig: Rig, setter: str) -> None:
     depth = (256 if rig.row["qp"] == "ud" else 16) << rig.spoilt
     pair = rig.connect(send_depth=depth, send_sge=2, inline=64 * (setter == "inline"))
     size = min(USUAL_SIZE, pair.inline_limit) if setter == "inline" else USUAL_SIZE
-    last, intruder = (
-        pair.prepare(Op.SEND, size, gather=1 + (setter == "list"), inline=setter == "inline")
-        for _ in range(2)
-    )
+    # Equal entries, so that a setter which adds them up wrongly cannot hide this fault.
+    lengths = [size // 2] * 2 if setter == "list" else [size]
+    last, intruder = (pair.prepare(gather=lengths, inline=setter == "inline") for _ in range(2))
     pair.hold = Backlog(requests=pair.initiator.info.send_depth - 1)
     pair.post_receives(last, intruder)
 
