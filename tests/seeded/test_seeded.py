@@ -36,10 +36,8 @@ def test_no_blind_spot_has_come_back(tmp_path):
 
 
 @pytest.mark.guest
-@pytest.mark.parametrize(
-    ("run", "passing"),
-    [("efa", {"ud"}), pytest.param("hip08", {"rc", "uc"}, marks=pytest.mark.long)],
-)
+@pytest.mark.long
+@pytest.mark.parametrize(("run", "passing"), [("efa", {"ud"}), ("hip08", {"rc", "uc"})])
 def test_a_device_that_lacks_much_is_judged_on_the_rest(tmp_path, run, passing):
     ids = ",".join(variant.id for variant in legal.members(run))
     cases = "post.gather/one_entry/*,op=send,api=post", "post.signalling/one_completion_frees*"
