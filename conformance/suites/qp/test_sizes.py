@@ -120,7 +120,7 @@ def test_the_rest_works(rig: Rig, without: str) -> None:
     except (Violation, Unsupported):
         raise Unsupported(f"The device refuses a QP without room for {without}.") from None
     pair.connected()
-    for _ in range(5):
+    for _ in rig.rounds(5):
         if without in ("receives", "sends"):
             pair.deliver(*(pair.prepare() for _ in range(8)))
             continue

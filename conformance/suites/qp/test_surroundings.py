@@ -24,7 +24,7 @@ def test_every_slot(rig: Rig) -> None:
     pair = rig.connect(send_depth=64, recv_depth=64, inline=128, events=True)
     for _ in range(5):  # a ring can have four slots for each request
         bulk = pair.prepare(Op.SEND, 8)
-        pair.deliver(*[bulk] * 60)
+        pair.deliver(*[bulk] * len(rig.rounds(60)))
     mixed_traffic(pair, 4)
     send_ahead_of_the_receive(pair)
 
