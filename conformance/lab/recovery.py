@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from conformance.results.kernel_log import excerpt, report_in, sentence, untimed
 from conformance.results.model import DeviceResults
 
 REBOOTS = 30
+_SECONDS_OF_AN_OOPS = 2.0
 CONSOLES = ("console", "peer-console")
 
 
@@ -35,10 +37,20 @@ def last_words(console: str) -> tuple[str | None, str]:
     lines = console.splitlines()
     # After a panic the whole log is printed again, with the reports of earlier cases.
     panic = next((n for n, line in enumerate(lines) if "Kernel panic - " in line), None)
-    lines = lines[-100:] if panic is None else lines[max(0, panic - 70) : panic + 30]
+    lines = lines[-100:] if panic is None else lines[_start_of_death(lines, panic) : panic + 30]
     reports = filter(None, (report_in(untimed(line)) for line in lines))
     fatal = next((each for each in reports if not each.startswith(("WARN", "Kernel panic"))), None)
     return fatal, excerpt(lines)
+
+
+def _start_of_death(lines: list[str], panic: int) -> int:
+    """An oops with a deep stack is long, but all of it is printed just before the panic."""
+    stamps = [re.match(r"\[ *([0-9]+\.[0-9]+)\]", line) for line in lines[: panic + 1]]
+    times = [float(stamp[1]) if stamp else 0.0 for stamp in stamps]
+    start = max(0, panic - 70)
+    while start and times[start - 1] > times[panic] - _SECONDS_OF_AN_OOPS > 0:
+        start -= 1
+    return start
 
 
 def note_loss(out: Path, cause: str) -> bool:

@@ -21,6 +21,7 @@ from conformance.lab.image import Image
 from conformance.lab.job import Job, job_script
 from conformance.lab.machine import GuestDied, GuestLost, Interrupted, why_it_ended
 from conformance.lab.placement import cores_of
+from conformance.lab.recovery import last_words
 from conformance.lab.shell import parse_job
 from conformance.outcome import SetupError
 from conformance.results.history import read_history
@@ -144,6 +145,12 @@ PANIC = """\
 [ 5.0] BUG: kernel NULL pointer dereference, address: 0000000000000008
 [ 5.1] Kernel panic - not syncing: Fatal exception in interrupt
 """
+
+
+def test_a_long_oops_is_named_and_an_earlier_report_is_not():
+    oops, panic = PANIC.splitlines()
+    console = ["[ 1.0] BUG: sleeping function called", oops, *["[ 5.0]  frame"] * 90, panic]
+    assert "NULL pointer" in last_words("\n".join(console))[0]
 
 
 def dies_in(case, cause="the guest's kernel panicked (Fatal exception in interrupt)"):
