@@ -28,16 +28,9 @@ _SECONDS_FOR_A_RUN = 1200
 
 def score(bug: Bug, seed: int) -> dict:
     """The first failure that the clean tree does not give, or else how many cases were run."""
-    clean, common = (
-        clean_tree(),
-        [
-            f"--model={bug.model}",
-            "--profile=standard",
-            "--shrink=0",
-            "--timeout-scale=0.4",
-            f"--seed={seed}",
-        ],
-    )
+    # The shorter time limit is for the bugs that hang.
+    common = [f"--model={bug.model}", "--profile=standard", "--timeout-scale=0.4", f"--seed={seed}"]
+    clean = clean_tree()
     tree, tried = clean.with_name("edited"), set()
     with locked(tree.with_suffix(".lock"), lambda: say("waiting for another score")):
         put_back(bug, clean, tree)
