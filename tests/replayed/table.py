@@ -10,7 +10,7 @@ PAGE = HERE.parents[1] / "docs" / "replayed-bugs.md"
 MARK = "<!-- `python -m tests.replayed --table` writes what follows. -->\n"
 _REMARKS = {
     True: "",
-    False: "We wrote these after the cases, to show that each can fail. They are no score.",
+    False: "They show that cases can fail, and are no score: we mended a case where one survived.",
 }
 _COMMIT = "https://github.com/linux-rdma/rdma-core/commit/"
 
