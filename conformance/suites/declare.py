@@ -12,7 +12,7 @@ import pytest
 
 from conformance.harness import probes
 from conformance.harness.rig import Rig
-from conformance.outcome import FaultyCase, Inconclusive, Missed, Record, Violation
+from conformance.outcome import FaultyCase, Inconclusive, Missed, Record
 from conformance.setting import Setting
 from conformance.suites import rows
 from conformance.suites.rows import Row
@@ -92,10 +92,6 @@ def _attempt(setting: Setting, record: Record, row: Row, function: Case, named: 
             if not rig.session.checks and record.observed is None:
                 raise FaultyCase("The case checked nothing, so it cannot pass.")
             return
-        except Violation:
-            raise
-        except AssertionError as error:
-            raise FaultyCase(f"An assertion of the case failed. {error}") from error
         except Missed as missed:
             record.measurements["attempts_that_showed_nothing"] = made
             hopeful = rig.may_lose and made < _ATTEMPTS_DESPITE_LOSS
