@@ -19,6 +19,7 @@ from conformance.results.reading import find
 from conformance.results.writing import results_json
 
 _RACE_TOTALS = ("trials", "in_window", "bound_95")
+_OF_THE_HOST = ("host", "boot_id", "kernel", "kernel_build")
 
 
 def compact(results: DeviceResults) -> DeviceResults:
@@ -35,7 +36,17 @@ def compact(results: DeviceResults) -> DeviceResults:
             case, params={}, controls=[], measurements=totals, evidence=replay, duration=None
         )
 
-    return replace(results, cases=list(map(small, results.cases)))
+    return replace(_without_host(results), cases=list(map(small, results.cases)))
+
+
+def _without_host(results: DeviceResults) -> DeviceResults:
+    """A model runs on the machine of whoever renews the results, which is no part of them."""
+    if not results.facts.get("model"):
+        return results
+    facts = {key: value for key, value in results.facts.items() if key not in _OF_THE_HOST}
+    facts["environment"] = {k: v for k, v in facts["environment"].items() if k != "LD_PRELOAD"}
+    run = {key: value for key, value in results.run.items() if key not in _OF_THE_HOST}
+    return replace(results, facts=facts, run=run)
 
 
 def renew(run: Path, destination: Path) -> int:

@@ -136,6 +136,8 @@ def from_json(data: Any, file: Path) -> DeviceResults:
 def _results(top: dict[str, Any]) -> DeviceResults:
     kinds = {"name": str, "provider": str, "port": int}
     device = checked(top["device"], "device", kinds, ("name", "provider"))
+    if "netdev" in top["device"]:  # null on InfiniBand, and the schema wants it even so
+        device.setdefault("netdev", None)
     cases = [case_from(data, f"case {number}") for number, data in enumerate(top["cases"], 1)]
     seen: set[str] = set()
     for case in cases:

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
@@ -143,6 +144,16 @@ def test_compact_results_lose_nothing_that_diff_needs(tmp_path):
     assert file.stat().st_size < len(GOOD)
     assert compare(read(file), varied()) == Difference()
     assert [c.params for c in read(file).cases] == [c.params for c in varied().cases]
+
+
+def test_compact_results_of_a_model_say_nothing_of_the_host(tmp_path):
+    whole = varied(kernel_build="#1 of mine")
+    facts = {"model": "mlx4", "host": "mine", "environment": {"LD_PRELOAD": "/mine/shim.so"}}
+    whole = replace(whole, facts=facts, device={**whole.device, "netdev": None})
+    stored = read(save(whole, tmp_path) / "results.json")
+    text = results_json(compact(stored))
+    assert b"mine" not in text
+    jsonschema.validate(json.loads(text), SCHEMA)
 
 
 @pytest.mark.skipif(not REFERENCE.exists(), reason="there are no reference results")
