@@ -136,8 +136,6 @@ def from_json(data: Any, file: Path) -> DeviceResults:
 def _results(top: dict[str, Any]) -> DeviceResults:
     kinds = {"name": str, "provider": str, "port": int}
     device = checked(top["device"], "device", kinds, ("name", "provider"))
-    if "netdev" in top["device"]:  # null on InfiniBand, and the schema wants it even so
-        device.setdefault("netdev", None)
     cases = [case_from(data, f"case {number}") for number, data in enumerate(top["cases"], 1)]
     seen: set[str] = set()
     for case in cases:
@@ -145,6 +143,9 @@ def _results(top: dict[str, Any]) -> DeviceResults:
             raise Malformed(f"the case {case.id[:200]!r} is there twice")
         seen.add(case.id)
     run = plain(checked(top.get("run", {}), "run", _RUN))
+    for part, name, key in (device, "device", "netdev"), (run, "run", "lab"):
+        if key in top.get(name, {}):  # the schema wants these even if they are null
+            part.setdefault(key, None)
     run["complete"] = run.get("complete", True) and all(c.verdict != "not-run" for c in cases)
     if not run["complete"]:
         run.setdefault("stopped", "The run ended before every case had run.")
