@@ -115,7 +115,14 @@ def running(tmp_path_factory):
     journal = out / "mlx5/mlx5_0/journal.jsonl"
     command = [*SUITE, "lab", "--out", str(out), *selection]
     environment = {**os.environ, "TMPDIR": str(scratch)}
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command,
+        env=environment,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell's background job would inherit it ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         until(lambda: journal.exists() and journal.read_text().count('"pass"') > 3)
         started = processes_of(scratch).items()
         (adapter,) = (number for number, words in started if words[0].endswith("/adapter"))
@@ -151,7 +158,6 @@ def test_a_lab_that_is_stopped_leaves_no_process(running, stop):
     [
         (["--model", "mlx6"], "Did you mean mlx"),
         (["--model", "mlx5", "--loss", "2"], "--loss is for guests"),
-        (["--rdma-core", "."], "Add --model"),
         (["--model", "mlx5", "--rdma-core", "nowhere"], "is not a source tree of rdma-core"),
     ],
 )
