@@ -51,10 +51,13 @@ def test_lab_unkillable(rig):
     time.sleep(600)
 
 @case
-def test_lab_chatter(rig): sh("ip link add quiet type dummy; ip link set quiet promisc on")
+def test_lab_chatter(rig):
+    rig.connect().settle()
+    sh("ip link add quiet type dummy; ip link set quiet promisc on")
 
 @case
 def test_lab_report(rig):
+    rig.connect().settle()
     # The kernel starts this line of its log with the interface's name.
     sh("ip link add BUG type dummy; ip link set BUG promisc on")
 
@@ -64,6 +67,7 @@ def test_lab_leak(rig):
     from pyverbs.device import Context
     context = Context(name=rig.setting.port.device)
     kept.extend([context, CQ(context, 1)])
+    rig.connect().settle()
 
 @case
 def test_lab_panic(rig): Path("/proc/sysrq-trigger").write_text("c")
