@@ -129,7 +129,7 @@ def test_merging_rounds_never_hides_a_surprise_or_an_error(rounds):
     merged = reduce(merge_rounds, rounds, None)
     assert merged.rounds == sum(merged.round_verdicts.values()) == len(rounds)
     assert merged.surprise == any(each.surprise for each in rounds)
-    if status(rounds):
+    if any(each.surprise or each.verdict == "error" for each in rounds):
         assert status([merged]) == status(rounds)
 
 
