@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from conformance.lab import archive
+from conformance.lab.architectures import AMD64, Architecture
 from conformance.lab.host import child, require_tool, say
 from conformance.outcome import SetupError
 
@@ -33,6 +34,10 @@ _CURES = (
         f"Check the network, or name another Debian mirror in {archive.MIRROR_VARIABLE}.",
     ),
     (r"No matching distribution", "Check that pip can reach its package index."),
+    (
+        r"^E: .*(binfmt|can neither be executed|arch-test)",
+        "A guest for another CPU needs qemu-user-static, binfmt-support and arch-test.",
+    ),
     (r"noexec|nodev", "Set TMPDIR to a folder that is mounted without noexec and nodev."),
 )
 
@@ -48,7 +53,7 @@ class BuildFailed(SetupError):
 
 
 @contextmanager
-def bootstrap(log: Path) -> Iterator[Bootstrap]:
+def bootstrap(log: Path, arch: Architecture = AMD64) -> Iterator[Bootstrap]:
     log.write_bytes(b"")
     # Without root, mmdebstrap works as another user, who has to reach its files.
     parent = Path(tempfile.gettempdir())
@@ -56,18 +61,18 @@ def bootstrap(log: Path) -> Iterator[Bootstrap]:
         parent = Path("/tmp")
     with tempfile.TemporaryDirectory(prefix="rdma-lab-build-", dir=parent) as work:
         os.chmod(work, 0o711)
-        yield Bootstrap(Path(work), log)
+        yield Bootstrap(Path(work), log, arch)
 
 
 class Bootstrap:
     """One build: a folder to work in, a log, and the keys that are trusted so far."""
 
-    def __init__(self, work: Path, log: Path) -> None:
+    def __init__(self, work: Path, log: Path, arch: Architecture) -> None:
         self.work = work
         self._log = log
         self._mmdebstrap = [
             require_tool("mmdebstrap", "mmdebstrap"),
-            *("--architectures=amd64", "--format=null"),
+            *(f"--architectures={arch.name}", "--format=null"),
             f"--mode={'root' if os.geteuid() == 0 else 'unshare'}",
         ]
         if os.geteuid() != 0:
@@ -80,6 +85,7 @@ class Bootstrap:
             **os.environ,
             "PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin",
             "TMPDIR": str(work.parent),
+            **arch.user_emulation,
         }
         self._mirror = archive.find_mirror() or self._default_mirror()
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from conformance.lab.architectures import AMD64, ARCHITECTURES, Architecture
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,14 @@ class Guest:
     release: str
     kernel_suite: str
     python: str
+    arch: Architecture = AMD64
+
+    def on(self, arch: str) -> Guest:
+        return replace(self, arch=ARCHITECTURES[arch])
+
+    @property
+    def title(self) -> str:
+        return self.name if self.arch == AMD64 else f"{self.name}-{self.arch.name}"
 
 
 GUESTS: Mapping[str, Guest] = {

@@ -8,7 +8,7 @@ import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from conformance.lab import wheels
@@ -19,6 +19,7 @@ from conformance.lab.host import say
 from conformance.lab.project import this_project
 
 SCRIPTS = Path(__file__).with_name("guest_scripts")
+ROOT_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 _SECONDS_TO_KEEP_UNUSED = 7 * 24 * 3600
 _BUILD_SCRIPTS = ("fetch-kernel.sh", "make-image.sh", "init.sh")
@@ -46,20 +47,31 @@ class Image:
         """The kinds of soft device that its kernel has."""
         return (self.folder / "kinds").read_text().split()
 
+    @property
+    def release(self) -> str:
+        """Its kernel's, as `uname -r` has it."""
+        return (self.folder / "release").read_text().strip()
+
+    @property
+    def rdma_source(self) -> Path:
+        """The RDMA core, rxe, siw and their headers, laid out as in its kernel's tree."""
+        return self.folder / "rdma-source"
+
 
 def image_key(guest: Guest, requirements: Sequence[str]) -> str:
     scripts = [(SCRIPTS / name).read_text() for name in _BUILD_SCRIPTS]
-    return cache_key(astuple(guest), _PACKAGES, _DPKG_OPTIONS, scripts, requirements)
+    origin = (guest.title, guest.release, guest.kernel_suite, guest.python)
+    return cache_key(origin, _PACKAGES, _DPKG_OPTIONS, scripts, requirements)
 
 
 def ensure_image(guest: Guest) -> Image:
     """The cached image, built first if need be."""
     requirements = wheels.requirements_for(guest.python, this_project().requirements)
-    folder = cache_folder() / f"{guest.name}-{image_key(guest, requirements)}"
+    folder = cache_folder() / f"{guest.title}-{image_key(guest, requirements)}"
     build_once(
         folder,
         lambda partial: _build(guest, requirements, partial),
-        on_wait=lambda: say(f"waiting for another run, which is building {guest.name}"),
+        on_wait=lambda: say(f"waiting for another run, which is building {guest.title}"),
     )
     with suppress(OSError):
         os.utime(folder)
@@ -67,21 +79,24 @@ def ensure_image(guest: Guest) -> Image:
 
 
 def _build(guest: Guest, requirements: Sequence[str], folder: Path) -> None:
-    log = folder.with_name(f"{guest.name}-build.log")
+    log = folder.with_name(f"{guest.title}-build.log")
     started = time.monotonic()
-    with bootstrap(log) as builder:
-        say(f"building the {guest.name} guest, once; this takes a few minutes (log: {log})")
+    with bootstrap(log, guest.arch) as builder:
+        say(f"building the {guest.title} guest, once; this takes a few minutes (log: {log})")
         inputs, result = builder.work / "build", builder.work / "out.tar"
         inputs.mkdir()
         for script in _BUILD_SCRIPTS:
             shutil.copy(SCRIPTS / script, inputs)
         say("fetching Python packages")
-        builder.run(wheels.download_command(guest.python, requirements, builder.work / "wheels"))
-        builder.run(wheels.install_command(guest.python, builder.work / "wheels", inputs / "site"))
+        fetched, machine = builder.work / "wheels", guest.arch.machine
+        builder.run(wheels.download_command(guest.python, requirements, fetched, machine))
+        builder.run(wheels.install_command(guest.python, fetched, inputs / "site", machine))
+        environment = {"PATH": ROOT_PATH, **guest.arch.user_emulation}
+        variables = " ".join(f"{name}={value}" for name, value in environment.items())
         hooks = (
             f"copy-in {shlex.quote(str(inputs))} /",
-            f'sh "$1/build/fetch-kernel.sh" "$1" {guest.kernel_suite}',
-            'chroot "$1" env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin bash /build/make-image.sh',
+            f'sh "$1/build/fetch-kernel.sh" "$1" {guest.kernel_suite} {guest.arch.name}',
+            f'chroot "$1" env -i {variables} bash /build/make-image.sh',
             'tar -cSf "$1/build/out.tar" -C "$1/build/out" .',
             f"download /build/out.tar {shlex.quote(str(result))}",
         )
@@ -93,5 +108,5 @@ def _build(guest: Guest, requirements: Sequence[str], folder: Path) -> None:
             *(f"--customize-hook={hook}" for hook in hooks),
         )
         builder.run(["tar", "-xf", str(result), "-C", str(folder)])
-    forget_unused(folder.parent.glob(f"{guest.name}-{'[0-9a-f]' * 12}"), _SECONDS_TO_KEEP_UNUSED)
-    say(f"built {guest.name} in {time.monotonic() - started:.0f} s")
+    forget_unused(folder.parent.glob(f"{guest.title}-{'[0-9a-f]' * 12}"), _SECONDS_TO_KEEP_UNUSED)
+    say(f"built {guest.title} in {time.monotonic() - started:.0f} s")

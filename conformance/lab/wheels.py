@@ -28,26 +28,28 @@ def requirements_for(python: str, requirements: Iterable[str]) -> list[str]:
     )
 
 
-def download_command(python: str, requirements: Iterable[str], folder: Path) -> list[str]:
+def download_command(
+    python: str, requirements: Iterable[str], folder: Path, machine: str = "x86_64"
+) -> list[str]:
     """Only `pip download` holds a wheel's own Requires-Python against the guest's Python."""
-    return [*_pip("download", python), f"--dest={folder}", *requirements]
+    return [*_pip("download", python, machine), f"--dest={folder}", *requirements]
 
 
-def install_command(python: str, folder: Path, target: Path) -> list[str]:
+def install_command(python: str, folder: Path, target: Path, machine: str = "x86_64") -> list[str]:
     return [
-        *_pip("install", python),
+        *_pip("install", python, machine),
         *("--no-compile", "--no-user", "--no-index", "--no-deps", "--ignore-requires-python"),
         f"--target={target}",
         *map(str, sorted(folder.glob("*.whl"))),
     ]
 
 
-def _pip(action: str, python: str) -> list[str]:
+def _pip(action: str, python: str, machine: str) -> list[str]:
     if importlib.util.find_spec("pip"):
         pip = [sys.executable, "-m", "pip"]
     else:
         pip = [require_tool("pip3", "python3-pip")]
     return [
         *(*pip, action, "--no-input", "--only-binary=:all:"),
-        *("--platform=manylinux2014_x86_64", f"--python-version={python}"),
+        *(f"--platform=manylinux2014_{machine}", f"--python-version={python}"),
     ]

@@ -3,21 +3,26 @@
 set -euo pipefail
 shopt -s nullglob
 trap wait EXIT
-mkdir /build/out
 
 BOOT_MODULES=(virtio_pci virtio_blk ext4 9pnet_virtio 9p)
 LATER_MODULES=(rdma_rxe siw rdma_ucm ib_uverbs dummy virtio_net sch_netem)
 
-# QEMU can boot the bare ELF file. The offsets are those of the x86 boot protocol.
+# QEMU can boot the bare kernel. The offsets are those of EFI zboot and of the x86 boot protocol.
 decompress_kernel() {
     python3 - "$1" >/build/payload <<'PYTHON'
 import struct, sys
 image = open(sys.argv[1], "rb").read()
-offset, length = struct.unpack_from("<II", image, 0x248)
-start = (image[0x1F1] + 1) * 512 + offset
-sys.stdout.buffer.write(image[start : start + length - 4])
+if image[4:8] == b"zimg":
+    start, length = struct.unpack_from("<II", image, 8)
+    image = image[start : start + length]
+elif image[0x202:0x206] == b"HdrS":
+    offset, length = struct.unpack_from("<II", image, 0x248)
+    start = (image[0x1F1] + 1) * 512 + offset
+    image = image[start : start + length - 4]
+sys.stdout.buffer.write(image)
 PYTHON
-    xz -dc </build/payload 2>/dev/null || zstd -dc </build/payload
+    # zstd knows gzip too, and passes on what is not compressed.
+    xz -dc </build/payload 2>/dev/null || zstd -dcf </build/payload
 }
 
 install_kernel() {
@@ -28,6 +33,8 @@ install_kernel() {
     modules=/lib/modules/$version
     decompress_kernel "$(find . -type f -name 'vmlinuz*' -print -quit)" >/build/out/vmlinux
     find . -maxdepth 2 -type f -name 'config-*' -exec cp {} /boot \;
+    cp "/boot/config-$version" /build/out/config
+    echo "$version" >/build/out/release
     (
         cd "$unpacked/kernel"
         rm -rf sound drivers/infiniband/{hw,ulp}
