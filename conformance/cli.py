@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from conformance import __version__
+from conformance.commands import bisect
 from conformance.config.errors import UsageError, suggest
 from conformance.config.flags import FLAGS, add_flags
 from conformance.render.refusal import guarded
@@ -134,6 +135,7 @@ def _dispatch(words: list[str]) -> int:
         raise UsageError(f"There is no command {words[0]!r}. {suggest(words[0], COMMANDS)}")
     if words[0] not in (*COMMANDS, "-h", "--help", "--version"):
         raise UsageError(f"Name a command before the options, as in `{top.prog} run {words[0]}`.")
+    for_git = bisect.answers_git(words)
     for_pytest: list[str] = []
     if words[0] in ("run", "lab") and "--" in words:
         split = words.index("--")
@@ -146,8 +148,12 @@ def _dispatch(words: list[str]) -> int:
         hint = suggest(word, options, f"See `{command.prog} --help`.")
         raise UsageError(f"`{arguments.command}` does not take {word!r}. {hint}")
     arguments.pytest_arguments = for_pytest
+    if for_git and getattr(arguments, "bisect", False) and not arguments.resume:
+        arguments.out = arguments.out and list(map(bisect.unused_out, arguments.out))
     return int(importlib.import_module(f"conformance.commands.{arguments.command}").main(arguments))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return guarded(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))
+    words = list(sys.argv[1:] if argv is None else argv)
+    status = guarded(lambda: _dispatch(words))
+    return bisect.status_for_git(status) if bisect.answers_git(words) else status

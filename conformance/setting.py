@@ -10,6 +10,9 @@ SOFT_MARK = "rdma-conformance "  # begins the alias of an interface that `run --
 MODEL_VARIABLE = "RDMA_CONFORMANCE_MODEL"  # under --model: its name
 # Under --rdma-core: names the folder of libraries that a run must load, and a file in it.
 TREE_VARIABLE, TREE_FACTS = "RDMA_CONFORMANCE_RDMA_CORE", "tree.json"
+# From the lab: a JSON object with the facts that only it knows, such as the patches.
+TESTED_VARIABLE = "RDMA_CONFORMANCE_TESTED"
+TESTED_FACTS = ("kernel_tree", "kernel_variant", "patches", "given_modules", "debs")
 
 # What a provider's file may promise beyond the contract, and the ways in which it may have its
 # library run. docs/drivers/library-modes.md describes both.

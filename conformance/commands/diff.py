@@ -11,6 +11,7 @@ from conformance.render.changes import as_text
 from conformance.render.changes_json import FORMAT, port_json
 from conformance.render.models import device_title
 from conformance.render.progress import emit
+from conformance.render.tested import label_of
 from conformance.render.text import one_line
 from conformance.results.diff import Difference, compare, pair_up
 from conformance.results.model import FAILURES, JUDGED
@@ -59,4 +60,5 @@ def _lines(old: Found | None, new: Found | None, difference: Difference | None) 
 
 
 def _name(each: Found) -> str:
-    return device_title(one_line(each.file), each.results.facts)
+    title, label = device_title(one_line(each.file), each.results.facts), label_of(each.results)
+    return f'{title} "{label}"' if label else title

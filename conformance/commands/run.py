@@ -55,7 +55,7 @@ def main(arguments: argparse.Namespace) -> int:
     with open_run(options) as run:
         waiting = list(run.plan.targets)
         with contextlib.suppress(KeyboardInterrupt):
-            while waiting and not run.interrupts.seen:
+            while waiting and not (run.interrupts.seen or run.is_bad):
                 _test(run, waiting[0], extra)
                 tested = waiting.pop(0)
                 say(run.summary(tested))
@@ -132,7 +132,7 @@ def _test(run: Run, target: Target, extra: Sequence[str]) -> None:
 
     title = f"Testing {target.title}: {count(len(cases), 'case')}, {options.profile} profile"
     say(printable(f"{title}, resumed after {len(target.done)}" if target.done else title))
-    left = len(cases) if options.profile == "soak" else len(cases) - len(target.done)
+    left = len(cases) if options.in_rounds else len(cases) - len(target.done)
     progress = None if extra else Progress(target.title, max(left, 1))
     plan = Plan(options, cases, [target], watched=bool(extra), spent=run.spent(target))
     controller = Controller(run, plan, progress)

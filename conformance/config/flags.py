@@ -58,6 +58,8 @@ FLAGS = (
     Flag("no-builtin-deviations", None, "ignore the known deviations in the provider files"),
     _list("require", "AREA|RULE", "exit 3 unless this was judged on every device"),
     Flag("strict", None, "exit 1 on known failures too"),
+    Flag("bisect", None, "for `git bisect run`: repeat the cases; exit 0 good, 1 bad, 125 unknown"),
+    Flag("label", "TEXT", "name this run in its results and in every report"),
     Flag("shrink", "TIME", "spend this on new failures' reproducers (default: 1m; 0 for none)"),
     Flag("trace", None, "write each call to --out first, for a case that stops the kernel"),
     Flag("out", "DIR", "where the results go (default: a new dated folder in reports/)"),

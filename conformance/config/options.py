@@ -17,6 +17,8 @@ from conformance.config.tables import parse_integer
 PROFILES = ("quick", "standard", "soak")
 SOFT_KINDS = ("rxe", "siw")
 DEFAULT_SOAK_SECONDS = 600.0
+LONGEST_LABEL = 200
+ONE_HOST = "--bisect tests the code of one host. Give the command on that host."
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -53,6 +55,13 @@ class Options:
     trace: bool = False
     hosts: Path | None = None
     peer_python: str | None = None
+    bisect: bool = False
+    label: str | None = None
+
+    @property
+    def in_rounds(self) -> bool:
+        """Whether the cases are repeated."""
+        return self.profile == "soak" or self.bisect
 
     def arguments(self, names: Collection[str]) -> list[str]:
         """The named options as command-line arguments, leaving out those at their defaults."""
@@ -80,7 +89,9 @@ def parse_options(given: Mapping[str, Any], prefix: str = "") -> Options:
         if raw is not None and raw is not False:
             values[flag.field] = _convert(flag, raw, f"--{prefix}{flag.name}")
     soak_only = [name for name in ("duration", "trials", "round") if name in values]
-    if soak_only and values.setdefault("profile", "soak") != "soak":
+    if values.get("bisect"):
+        values = {"shrink": 0.0, **values, "strict": True}
+    elif soak_only and values.setdefault("profile", "soak") != "soak":
         raise UsageError(
             f"--{prefix}{soak_only[0]} belongs to the soak profile. "
             f"Leave it out, or use --{prefix}profile soak."
@@ -92,6 +103,8 @@ def parse_options(given: Mapping[str, Any], prefix: str = "") -> Options:
         )
     if options.peer_python and not options.peer:
         raise UsageError(f"--{prefix}peer-python needs a peer. Name one with --{prefix}peer.")
+    if options.bisect and options.hosts:
+        raise UsageError(ONE_HOST)
     if options.trace and options.out is None:
         raise UsageError(f"--{prefix}trace writes to the folder of --{prefix}out. Name one.")
     if options.profile == "soak" and options.duration is None and options.trials is None:
@@ -159,6 +172,13 @@ def _host(text: str, option: str) -> str:
     return text.strip()
 
 
+def _label(text: str, option: str) -> str:
+    label = " ".join(text.split())
+    if len(label) > LONGEST_LABEL or not label.isprintable():
+        raise UsageError(f"{option} must be printable text of at most {LONGEST_LABEL} characters.")
+    return label
+
+
 def _is_zero(text: str) -> bool:
     return bool(re.fullmatch(r"0+(\.0+)?\s*[smh]?", text.strip().lower()))
 
@@ -179,6 +199,7 @@ _CONVERTERS: dict[str, Callable[[str, str], Any]] = {
     "soft": lambda text, option: parse_choice(text, option, SOFT_KINDS),
     "profile": lambda text, option: parse_choice(text, option, PROFILES),
     "peer": _host,
+    "label": _label,
     "duration": parse_duration,
     "shrink": lambda text, option: 0.0 if _is_zero(text) else parse_duration(text, option),
     "trials": _integer(1, 10**9),

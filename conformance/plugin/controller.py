@@ -86,7 +86,7 @@ class Controller:
         """xdist starts another worker, which knows neither this one's case nor its soak."""
         if error is None or error == "keyboard-interrupt":
             return
-        soak = self._plan.options.profile == "soak"
+        soak = self._plan.options.in_rounds
         if running := self._running.pop(node, None):
             label, case_id, number = running
             result = unfinished_case(case_id, "crash", "The worker died during this case.")
@@ -117,6 +117,7 @@ class Controller:
             return not journal.stopped
         if event in ("result", "lost"):
             journal.add(data)
+            self._run.stop_if_bad([data])
             if self._plan.reports_live and event == "result":
                 self._live.add((label, data.id))
             if self._channels:  # with workers, the next start may be a long time coming

@@ -10,7 +10,8 @@ from conformance.config.flags import FLAGS, add_flags
 from conformance.plugin import internals
 from conformance.plugin.keys import ACTIVE, CONTROLLER, PREFIX, WORKER_INPUT
 
-TWINS = [flag for flag in FLAGS if flag.name not in ("jobs", "lab-arguments")]  # --jobs is -n
+# --jobs is -n. pytest has exit statuses of its own, which git would take for "bad".
+TWINS = [flag for flag in FLAGS if flag.name not in ("jobs", "bisect", "lab-arguments")]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

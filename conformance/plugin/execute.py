@@ -26,6 +26,7 @@ from conformance.plugin.reproducers import Reproducers, take_trace, trace_file
 from conformance.plugin.serving import CheckDevice, Reply, RunCase, Server
 from conformance.plugin.suspects import unexplained
 from conformance.plugin.verdicts import warn_if_untried
+from conformance.results import bisect
 from conformance.results.expectations import explanation
 from conformance.results.kernel_log import BETWEEN_CASES, has_oops, sentence
 from conformance.results.model import FAILURES, IN_TEARDOWN, CaseResult
@@ -53,7 +54,7 @@ class Executor:
         self.cancelled = False
         self.halted: set[str] = set()  # the labels of targets that get no more cases
         self._plan, self._sink, self._lock = plan, sink, lock
-        self._soak = plan.options.profile == "soak"
+        self._soak = plan.options.in_rounds
         self._child: Child | None = None
         self._child_serves = ""
         self._peer_losses: Counter[str] = Counter()
@@ -66,6 +67,7 @@ class Executor:
         self._items: list[pytest.Item] = []
         self._numbers: dict[pytest.Item, int] = {}
         self._mine: list[pytest.Item] = []
+        self._rare: set[pytest.Item] = set()  # which --bisect repeats even when its time is up
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -115,10 +117,13 @@ class Executor:
     def _later_rounds(self, began: float) -> None:
         """Each worker repeats the supported cases that it was dealt in the first round."""
         options, targets = self._plan.options, self._plan.targets
-        end = began + (options.duration or math.inf) - self._plan.spent
+        trials, duration, for_the_rare = options.trials, options.duration, 0
+        if options.bisect and not (trials or duration):
+            trials, duration, for_the_rare = bisect.ROUNDS, bisect.SECONDS, bisect.ROUNDS_IF_RARE
+        end = began + (duration or math.inf) - self._plan.spent
         # Suspects get their round even if the time is up.
         last_suspected = max((n for each in targets for n in each.suspects.values()), default=0)
-        for done in range(1, options.trials) if options.trials else itertools.count(1):
+        for done in range(1, trials) if trials else itertools.count(1):
             items = [item for item in self._mine if item.stash[JOB].target.label not in self.halted]
             if not items:
                 return
@@ -126,9 +131,11 @@ class Executor:
                 job, number = item.stash[JOB], options.round + done
                 if job.target.label in self.halted or number <= job.target.done.get(job.case.id, 0):
                     continue
-                if time.monotonic() < end or job.target.suspects.get(job.case.id) == number:
+                owed = self._rare if done < for_the_rare else ()
+                is_due = item in owed or job.target.suspects.get(job.case.id) == number
+                if is_due or time.monotonic() < end:
                     self._run(item, following, number)
-                elif number > last_suspected:
+                elif number > last_suspected and not owed:
                     return
 
     def _run(
@@ -171,6 +178,8 @@ class Executor:
         warn_if_untried(result, catalogue()[job.case.rule])
         result.known = explanation(result, job.target.deviations)
         result.round = number if self._soak else None
+        if self._plan.options.bisect and bisect.may_fail_rarely(result, job.target.deviations):
+            self._rare.add(item)
         if job.target.suspects.get(job.case.id) == number:
             result = self._sink("survived", job.target.label, result) or result
         self._sink("result", job.target.label, result)

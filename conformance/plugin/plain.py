@@ -11,7 +11,7 @@ import pytest
 
 from conformance.config.errors import UsageError
 from conformance.config.hosts import load_hosts
-from conformance.config.options import Options, parse_options
+from conformance.config.options import ONE_HOST, Options, parse_options
 from conformance.plugin import internals
 from conformance.plugin.collect import Collector
 from conformance.plugin.controller import Conclusion, Controller
@@ -56,6 +56,8 @@ def remote_specs(config: pytest.Config) -> list[str]:
 def run_remotely(config: pytest.Config, options: Options) -> int:
     from conformance.plugin.hosts import parse_hosts, run_on_hosts
 
+    if options.bisect:
+        raise UsageError(ONE_HOST)
     if options.hosts and remote_specs(config):
         raise UsageError("The inventory and --tx both name hosts. Keep one.")
     if config.getoption("htmlpath", None) or config.getoption("xmlpath", None):

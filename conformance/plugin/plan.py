@@ -94,7 +94,7 @@ class Plan:
     @property
     def reports_live(self) -> bool:
         """If not, pytest hears of each case once, at the end. That costs far less."""
-        return self.watched and self.options.profile != "soak"
+        return self.watched and not self.options.in_rounds
 
     def setting(self, target: Target, case: Case, round_number: int) -> Setting:
         options = self.options
@@ -117,10 +117,10 @@ class Plan:
             device=(PortName(target.port.device, target.port.number),),
             case=(case.id,),
             round=round_number,
-            trials=1 if self.options.profile == "soak" else None,
+            trials=1 if self.options.in_rounds else None,
         )
         names = ["device", "gid-index", "peer-process", "case", "profile", "round", "trials"]
-        names += ["seed", "timeout-scale", "disruptive"]
+        names += ["seed", "timeout-scale", "disruptive", "bisect"]
         if model := target.facts.get("model"):
             command = ["lab", "--model", model, *shlex.split(options.lab_arguments)]
         elif guest := os.environ.get(LAB_VARIABLE):

@@ -9,7 +9,7 @@ from typing import Any
 
 from conformance.config.errors import UsageError
 from conformance.config.options import Options
-from conformance.results.data import plain
+from conformance.results.data import flat, plain
 from conformance.results.folder import (
     DEFAULT_PARENT,
     JOURNAL,
@@ -21,18 +21,23 @@ from conformance.results.folder import (
 from conformance.results.history import History, read_history
 from conformance.results.model import CaseResult
 from conformance.results.reading import read
+from conformance.setting import TESTED_FACTS
 
 # What a verdict depends on. --jobs, --timeout-scale and what counts as a surprise may change.
 _OF_THE_RUN = (
     *("suite_version", "lab", "kernel_build", "profile", "soak", "seed", "disruptive"),
-    *("ports", "fabric", "peer"),
+    *("ports", "fabric", "peer", "bisect"),
 )
-_WORDS = {"ports": "set of ports", "lab": "guest", "disruptive": "choice of --disruptive"}
+_WORDS = {
+    **{"ports": "set of ports", "lab": "guest", "patches": "set of patches"},
+    **{"debs": "set of packages", "given_modules": "set of modules"},
+    **{name: f"choice of --{name}" for name in ("disruptive", "bisect")},
+}
 _FACTS = ("host", "kernel", "rdma_core", "provider_library", "firmware", "environment")
 
 
 def resumed(options: Options) -> Options:
-    """The options with the earlier run's folder and seed."""
+    """The options with the earlier run's folder, seed and label."""
     if not options.resume:
         return options
     out = options.out or DEFAULT_PARENT / "latest"
@@ -49,9 +54,10 @@ def resumed(options: Options) -> Options:
                 "Choose a new --out, and leave out --resume."
             )
     journals = [*in_ports(out, JOURNAL), *in_ports(out / MODELS_FOLDER, JOURNAL)]
-    seeds = [read_history(file.parent).run.get("seed") for file in journals]
-    seed = next(iter(seeds), None) if options.seed is None else options.seed
-    return replace(options, out=options.out or out.resolve(), seed=seed)
+    first, *_ = [read_history(file.parent).run for file in journals] or [{}]
+    seed = first.get("seed") if options.seed is None else options.seed
+    label = options.label or first.get("label")
+    return replace(options, out=options.out or out.resolve(), seed=seed, label=label)
 
 
 def stored_cases(folder: Path) -> list[CaseResult]:
@@ -81,6 +87,9 @@ def check_same(
     case_ids: Sequence[str],
 ) -> None:
     compared = [(key, earlier.facts.get(key), facts.get(key)) for key in _FACTS]
+    given, given_now = (flat({k: f.get(k) for k in TESTED_FACTS}) for f in (earlier.facts, facts))
+    compared += [(key, given.get(key), given_now.get(key)) for key in {**given, **given_now}]
+    compared += _builds(earlier.facts, facts)
     compared.append(("extension", earlier.facts.get("extensions", {}), facts.get("extensions", {})))
     old_peer, peer = earlier.facts.get("peer", {}), facts.get("peer", {})
     compared += [(f"peer's {key}", old_peer.get(key), peer.get(key)) for key in _FACTS]
@@ -90,10 +99,17 @@ def check_same(
             if isinstance(then, dict) and isinstance(now, dict):
                 key = next(key for key in {**then, **now} if then.get(key) != now.get(key))
                 name, then, now = f"{name} {key}", then.get(key), now.get(key)
-            raise _differs(folder, _WORDS.get(name, name.replace("_", " ")), then, now)
+            spelt = name if name.startswith("build of") else name.replace("_", " ")
+            raise _differs(folder, _WORDS.get(name, spelt), then, now)
     if set(earlier.planned) != set(case_ids):
         then = _selection(earlier.run.get("selection", {}), earlier.planned)
         raise _differs(folder, "selection", then, _selection(run["selection"], case_ids))
+
+
+def _builds(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
+    """Those that both name. Some modules are loaded on demand, and old journals name none."""
+    old, new = ({**f.get("modules", {}), **f.get("libraries", {})} for f in (then, now))
+    return [(f"build of {name}", old[name], new[name]) for name in old if name in new]
 
 
 def _selection(named: Mapping[str, Sequence[str]], case_ids: Sequence[str]) -> str:

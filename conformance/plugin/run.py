@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from conformance.plugin.resume import check_same, histories, stored_cases
 from conformance.render.progress import complain
 from conformance.render.run import Reports
 from conformance.render.summary import summarize
+from conformance.results import bisect
 from conformance.results.expectations import explanation
 from conformance.results.folder import (
     PAGE,
@@ -37,7 +38,7 @@ from conformance.results.folder import (
 )
 from conformance.results.history import History
 from conformance.results.journal import Journal, now, recover, write_results
-from conformance.results.model import CaseResult, DeviceResults
+from conformance.results.model import FAILURES, CaseResult, DeviceResults
 from conformance.results.status import exit_status
 from conformance.results.wording import count
 from conformance.setting import LAB_VARIABLE, Fabric, Peer, Port
@@ -81,6 +82,16 @@ class Run:
             self._results[label] = self._write_untested(each, earlier.get(_folder_name(each.port)))
         self.plan = replace(self.plan, targets=[self._carry_on(target) for target in targets])
         self.plan = replace(self.plan, spent=sum(map(self.spent, targets)))
+        self.is_bad = False
+        for journal in self.journals.values():
+            self.stop_if_bad(journal.results.values())
+
+    def stop_if_bad(self, results: Iterable[CaseResult]) -> None:
+        """Under --bisect, one failure answers the question for every port."""
+        if self.plan.options.bisect and any(result.verdict in FAILURES for result in results):
+            self.is_bad = True
+            for journal in self.journals.values():
+                journal.stop(bisect.STOPPED)
 
     def spent(self, target: Target) -> float:
         """How long the port's cases ran before the run was resumed."""
@@ -154,6 +165,9 @@ class Run:
         """The exit status, and a line that explains it."""
         options = self.plan.options
         untested = [label for label in self._untested if not self._results[label].run["complete"]]
+        if options.bisect:
+            status, reason = bisect.verdict(self.results, untested)
+            return status, f"{reason} (seed {options.seed})."
         status, reason = exit_status(self.results, options.strict, untested)
         return status, f"Exit status {status}: {reason} (seed {options.seed})."
 
@@ -218,7 +232,9 @@ def describe(options: Options, ports: list[str], fabric: Fabric, peer: Peer) -> 
         "suite_version": __version__,
         "seed": options.seed,
         "profile": options.profile,
-        **({"soak": soak} if options.profile == "soak" else {}),
+        **({"label": options.label} if options.label else {}),
+        **({"bisect": True} if options.bisect else {}),
+        **({"soak": soak} if options.in_rounds else {}),
         "selection": {"suite": options.suite, "rule": options.rule, "case": options.case},
         "ports": ports,
         "disruptive": options.disruptive,

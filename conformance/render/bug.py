@@ -32,7 +32,10 @@ _KERNEL_STOPPED = re.compile(r"BUG|Oops|panic|general protection|lockup|KASAN|Un
 _ADDRESS = re.compile(
     r"(?<![\w.:])(?:[0-9a-fA-F]*:[0-9a-fA-F:.]*[0-9a-fA-F]|\d+(?:\.\d+){3})(?!\w)"
 )
-_OF_THE_SITE = ("--peer", "--peer-python", "--config", "--rdma-core")
+_OF_THE_SITE = (
+    *("--peer", "--peer-python", "--config"),
+    *("--rdma-core", "--kernel", "--patch", "--module", "--deb"),
+)
 
 
 def replay(case: CaseResult) -> str:
@@ -56,7 +59,8 @@ def bug_report(overview: Overview, cause: Cause) -> str:
 
 def mail(overview: Overview, case: CaseResult, extent: str = "", attached: bool = False) -> str:
     facts, rule, known = overview.results.facts, catalogue().get(case.rule), case.known or {}
-    system = [*overview.system, ("suite", overview.results.run.get("suite_version", "unknown"))]
+    suite = overview.results.run.get("suite_version", "unknown")
+    system = [*overview.system, *overview.builds.items(), ("suite", suite)]
     source = None if attached else reproducer.source_or_none(case, facts)
     sections = {
         "Versions": "\n".join(_wrapped(f"{name}: {value}") for name, value in system),

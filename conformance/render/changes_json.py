@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from conformance.render.bug import replay
+from conformance.render.tested import label_of
 from conformance.results.diff import Change, Difference
 from conformance.results.model import CaseResult
 from conformance.results.reading import Found
@@ -37,6 +38,7 @@ def _side(each: Found) -> dict[str, Any]:
         "device": results.label,
         "provider": results.device["provider"],
         "model": str(model) if model else None,
+        "label": label_of(results) or None,
         "started": results.run.get("started"),
         "complete": results.run["complete"],
         "counts": results.counts(),

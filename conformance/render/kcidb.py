@@ -11,8 +11,10 @@ from datetime import datetime
 from typing import Any
 
 from conformance.render.bug import anonymous
+from conformance.render.tested import builds, departures
 from conformance.render.text import extensions_in, library_version, one_line, printable, shortened
 from conformance.results.model import FAILURES, CaseResult, DeviceResults
+from conformance.setting import TESTED_FACTS
 
 VERSION = {"major": 5, "minor": 0}
 SUITE = "rdma_conformance"
@@ -96,7 +98,8 @@ class Report:
 def kernel_of(results: DeviceResults) -> dict[str, Any]:
     """What tells one build of the kernel from another."""
     given = {**results.facts, "kernel_build": results.run.get("kernel_build")}
-    return {k: v for k, v in given.items() if v and (k.startswith("kernel") or k == "machine")}
+    named = ("machine", *TESTED_FACTS)
+    return {k: v for k, v in given.items() if v and (k.startswith("kernel") or k in named)}
 
 
 def path_of(provider: str, case_id: str) -> str:
@@ -119,6 +122,8 @@ def _environment(results: DeviceResults) -> dict[str, Any]:
         "port": results.label,
         "rdma_core": library_version(facts),
         "extensions": ", ".join(extensions_in(facts).values()),
+        **departures(results),
+        **builds(facts),
     }
     misc = {key: one_line(value) for key, value in about.items() if value not in (None, "")}
     return {

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from conformance.render.answers import Answer, answers
 from conformance.render.models import caveat, device_title, model_of
+from conformance.render.tested import builds, departures
 from conformance.render.text import extensions_in, library_version, listed, one_line
 from conformance.results.causes import Cause, causes
 from conformance.results.diff import compare
@@ -42,6 +43,7 @@ class Overview:
         self.model, self.caveat = model_of(results.facts), caveat(results.facts)
         self.strict = bool(results.run.get("strict"))
         self.extensions = extensions_in(results.facts)
+        self.departures, self.builds = departures(results), builds(results.facts)
         # A run is no less whole for an extension that only its reader has.
         offered = (
             rule.id
@@ -95,6 +97,7 @@ class Overview:
             "traffic": facts.get("traffic"),
             "guest": self.results.run.get("lab"),
             "extensions": ", ".join(self.extensions.values()),
+            **self.departures,
         }
         if self.model:  # none of these took part
             rows.update(kernel=None, firmware=None, guest=None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from conformance.render.models import caveat, model_of
+from conformance.render.tested import departures
 from conformance.render.text import library_version, printable, tally
 from conformance.results.model import CaseResult, DeviceResults
 from conformance.results.status import lacks
@@ -26,6 +27,7 @@ def summarize(label: str, results: DeviceResults, files: Iterable[str]) -> str:
     cases = results.cases
     title = heading(label, results.device["provider"], results.facts)
     lines = [f"{title}: {tally(results.counts()) or 'no cases'}"]
+    lines += [f"  {name}: {value}" for name, value in departures(results).items()]
     if scope := caveat(results.facts):
         lines.append(f"  {scope}")
     if rounds := max((case.rounds or 0 for case in cases), default=0):

@@ -39,7 +39,11 @@ def flat(data: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
         if isinstance(value, dict) and value:
             rows.update(flat(value, f"{prefix}{key}."))
         elif isinstance(value, (list, tuple, dict)):
-            rows[f"{prefix}{key}"] = ", ".join(map(str, value)) or "none"
+            rows[f"{prefix}{key}"] = ", ".join(map(_item, value)) or "none"
         else:
             rows[f"{prefix}{key}"] = "none" if value is None else str(value)
     return rows
+
+
+def _item(value: object) -> str:
+    return " ".join(map(str, value.values())) if isinstance(value, dict) else str(value)

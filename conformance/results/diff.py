@@ -15,7 +15,7 @@ from conformance.results.standing import Standing, depends_on_timing, grouped, i
 _TIMING = "depends on timing"
 _SETTINGS = (
     *("suite_version", "kernel_build", "profile", "selection", "disruptive"),
-    *("jobs", "lab", "fabric", "peer"),
+    *("jobs", "lab", "fabric", "peer", "label"),
 )
 
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 from conformance.results.checking import LARGEST_FILE, case_from
 from conformance.results.data import plain
 from conformance.results.folder import JOURNAL, OUT_OF_ROOM, FolderError
-from conformance.results.model import FAILURES, FORMAT, CaseResult, merge_rounds
+from conformance.results.model import FAILURES, FORMAT, CaseResult, in_rounds, merge_rounds
 
 LONGEST_LINE = 32 << 20
 MOST_BAD_LINES = 1000
@@ -149,7 +149,7 @@ class History:
 
     def round_of(self, case_id: str) -> int | None:
         """Of an open case, if the run is a soak."""
-        return self.open.get(case_id) if self.run.get("profile") == "soak" else None
+        return self.open.get(case_id) if in_rounds(self.run) else None
 
     def blamed(self, case_id: str) -> CaseResult:
         """The verdict of a case in which the run died."""

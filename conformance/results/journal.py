@@ -23,7 +23,7 @@ from conformance.results.folder import (
     write_atomically,
 )
 from conformance.results.history import History, read_history, unfinished_case
-from conformance.results.model import FORMAT, CaseResult, DeviceResults
+from conformance.results.model import FORMAT, CaseResult, DeviceResults, in_rounds
 from conformance.results.status import unmet
 from conformance.results.wording import count
 from conformance.results.writing import results_json
@@ -211,7 +211,7 @@ class Journal:
     def _retry(self) -> bool:
         """Withdraw the results that the environment may have spoilt. True if there were any."""
         earlier = self.earlier
-        if earlier.complete and self.run.get("profile") == "soak":
+        if earlier.complete and in_rounds(self.run):
             return False  # its time is spent
         spoilt = ("error", "inconclusive") if earlier.wedged else ("error",)
         ids = [

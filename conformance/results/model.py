@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -68,6 +69,11 @@ class DeviceResults:
         head = {"format": FORMAT, **vars(self), "counts": self.counts()}
         del head["cases"]
         return {**head, "cases": [case.to_json() for case in self.cases]}
+
+
+def in_rounds(run: Mapping[str, Any]) -> bool:
+    """Whether this run repeats its cases."""
+    return run.get("profile") == "soak" or bool(run.get("bisect"))
 
 
 def _gravity(result: CaseResult) -> tuple[int, bool]:

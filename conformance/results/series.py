@@ -24,7 +24,7 @@ _RANK = {state: rank for rank, state in enumerate(STATES)}
 _DEEPEST = 7  # YEAR/MONTH/DAY, and a run's own folders
 _LONGEST_MESSAGE = 400
 # These may differ every night, and do not change what a case meets.
-_INCIDENTAL = ("run.selection.", "run.label", "label")
+_INCIDENTAL = ("run.selection.", "run.label")
 
 
 class Device(NamedTuple):
@@ -78,7 +78,7 @@ class Runs:
                 started=started,
                 finished=run.get("finished", ""),
                 seed=run.get("seed"),
-                label=str(run.get("label") or results.facts.get("label") or ""),
+                label=str(run.get("label") or ""),
                 complete=run["complete"],
                 system=self._system(results),
                 verdicts=verdicts,

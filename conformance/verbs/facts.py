@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import platform
 import re
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from conformance.outcome import SetupError
-from conformance.setting import MODEL_VARIABLE, TREE_FACTS, TREE_VARIABLE, Fabric, Port
-from conformance.verbs import sysfs
+from conformance.setting import (
+    MODEL_VARIABLE,
+    TESTED_VARIABLE,
+    TREE_FACTS,
+    TREE_VARIABLE,
+    Fabric,
+    Port,
+)
+from conformance.verbs import builds, sysfs
 
 _VARIABLES = ("MLX4_", "MLX5_", "MLX_", "RDMAV_", "IBV_", "HUGE_", "VERBS_LOG_", "RDMACM_")
 _ATOMIC_CAPS = ("none", "hca", "glob")
@@ -28,9 +36,12 @@ def of_port(port: Port, fabric: Fabric) -> dict[str, Any]:
         capabilities = limits._asdict()
         del capabilities["transport"]
         capabilities["atomic_cap"] = _ATOMIC_CAPS[limits.atomic_cap]
+        with suppress(OSError):  # only the cases of rdma_cm need it
+            ctypes.CDLL("librdmacm.so.1")
         libraries = _loaded_libraries()
         provider = provider_library(libraries, port.driver)
-        verbs = next((path for path in libraries if Path(path).name.startswith("libibverbs.")), "")
+        verbs, cm = (_named(libraries, name) for name in ("libibverbs.", "librdmacm."))
+        pyverbs = sys.modules["pyverbs.device"].__file__ or ""
         return {
             "host": platform.node(),
             "boot_id": sysfs.read(Path("/proc/sys/kernel/random/boot_id")),
@@ -43,7 +54,7 @@ def of_port(port: Port, fabric: Fabric) -> dict[str, Any]:
             "python": platform.python_version(),
             "rdma_core": release_of(verbs),
             "verbs_library": verbs,
-            "pyverbs": str(Path(sys.modules["pyverbs.device"].__file__ or "").parent),
+            "pyverbs": str(Path(pyverbs).parent),
             "provider_library": provider,
             "firmware": attributes.fw_version,
             "vendor_id": f"{attributes.vendor_id:#x}",
@@ -58,7 +69,19 @@ def of_port(port: Port, fabric: Fabric) -> dict[str, Any]:
             "environment": _environment(port.driver),
             **({"model": model} if (model := os.environ.get(MODEL_VARIABLE)) else {}),
             **tree_of(verbs, provider),
+            **json.loads(os.environ.get(TESTED_VARIABLE) or "{}"),
+            **_builds(port, [provider, verbs, cm], pyverbs),
         }
+
+
+def _builds(port: Port, libraries: list[str], pyverbs: str) -> dict[str, Any]:
+    found: dict[str, Any] = {"libraries": builds.of_libraries(libraries)}
+    files = [*libraries, pyverbs]
+    if not os.environ.get(MODEL_VARIABLE):  # where the kernel takes no part
+        found["modules"] = builds.of_modules(port.device, port.driver)
+        found["kernel_build_id"] = builds.of_kernel()
+        files += builds.kernel_files(platform.release())
+    return {**found, "packages": builds.packages(files)}
 
 
 def tree_of(*libraries: str) -> dict[str, Any]:
@@ -86,6 +109,10 @@ def provider_library(libraries: list[str], driver: str) -> str:
     stem = re.escape(re.sub(r"_(core|ib)\b.*", "", driver))
     named = (path for path in libraries if re.match(rf"lib{stem}(verbs)?[-.]", Path(path).name))
     return next(named, "unknown")
+
+
+def _named(libraries: list[str], start: str) -> str:
+    return next((path for path in libraries if Path(path).name.startswith(start)), "")
 
 
 def _loaded_libraries() -> list[str]:
