@@ -1,0 +1,1 @@
+"""How much of each provider's code the suite runs."""
