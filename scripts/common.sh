@@ -13,12 +13,13 @@ say() { echo "$(basename "$0"): $*" >&2; }
 # Exit status 3 means that there is no usable verdict.
 give_up() {
     say "$@"
-    exit 3
+    exit "${no_verdict:-3}"
 }
 
 have() { command -v "$1" >/dev/null; }
 
-python_has() { "$python" -c "import $1" 2>/dev/null; }
+# Not from the current folder: a tree of rdma-core has a pyverbs that is not built.
+python_has() { "$python" -c "import sys; sys.path = [p for p in sys.path if p]; import $1" 2>/dev/null; }
 
 is_debian() { grep -qsE '^ID(_LIKE)?=.*(debian|ubuntu)' /etc/os-release; }
 

@@ -22,9 +22,9 @@ def python(tmp_path_factory):
     subprocess.run([*pip, "--target", site, EXAMPLE], check=True)
     path = os.pathsep.join(filter(None, (str(site), os.environ.get("PYTHONPATH"))))
 
-    def run(*words):
+    def run(*words, cwd=None):
         command, environment = [sys.executable, "-m", *words], {**os.environ, "PYTHONPATH": path}
-        done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
+        done = subprocess.run(command, env=environment, cwd=cwd, stdout=subprocess.PIPE, text=True)
         print(done.stdout)
         return done
 
@@ -43,8 +43,12 @@ def verdicts(results):
 
 @pytest.mark.model
 def test_on_a_model_with_the_target_in_another_process(python, tmp_path):
-    options = ["--model", "mlx5", "--peer-process", "--out", tmp_path]
-    assert python("conformance", "lab", *options, *SELECTION).returncode == 0
+    """From the top of what looks like a tree of rdma-core, whose pyverbs is not built."""
+    (tmp_path / "pyverbs").mkdir()
+    for name in "__init__.py", "device.pyx":
+        (tmp_path / "pyverbs" / name).touch()
+    options = ["--model", "mlx5", "--peer-process", "--jobs", "2", "--out", tmp_path]
+    assert python("conformance", "lab", *options, *SELECTION, cwd=tmp_path).returncode == 0
     results = load(tmp_path / "mlx5/mlx5_0")
     assert (len(results["cases"]), verdicts(results)) == (5, {"pass"})
     assert "libmlx5" in results["facts"]["peer"]["libraries"]

@@ -25,9 +25,10 @@ _SSH_OPTIONS = (
     "-o BatchMode=yes -o StrictHostKeyChecking=yes -o ConnectTimeout=15 -o LogLevel=ERROR"
 )
 _START_SECONDS = 90
+# The current folder comes last, since a tree of rdma-core has a pyverbs that is not built.
 _BOOTSTRAP = """
 import sys
-sys.path[:0] = channel.receive()
+sys.path[:] = channel.receive() + sorted(sys.path, key=lambda folder: not folder)
 try:
     from conformance.verbs import peer, service
 except ImportError as error:
