@@ -76,7 +76,8 @@ class Report:
         kernel = kernel_of(results)
         release = f"Linux {one_line(kernel['kernel'])}"
         source = {key: value for key, value in kernel.items() if key != "machine"}
-        checkout = self._put("checkouts", [source, self._source], **self._source, comment=release)
+        about = {**self._source, "comment": release, "patchset_hash": _patchset(kernel)}
+        checkout = self._put("checkouts", [source, self._source], **about)
         return self._put(
             "builds",
             [checkout, kernel],
@@ -100,6 +101,15 @@ def kernel_of(results: DeviceResults) -> dict[str, Any]:
     given = {**results.facts, "kernel_build": results.run.get("kernel_build")}
     named = ("machine", *TESTED_FACTS)
     return {k: v for k, v in given.items() if v and (k.startswith("kernel") or k in named)}
+
+
+def _patchset(kernel: Mapping[str, Any]) -> str | None:
+    """Without this, a patched driver's results would count for the commit beneath it."""
+    patches = kernel.get("patches")
+    if not isinstance(patches, list):
+        return None
+    hashes = "".join(f"{each.get('sha256')}\n" for each in patches if isinstance(each, dict))
+    return hashlib.sha256(hashes.encode(errors="replace")).hexdigest()
 
 
 def path_of(provider: str, case_id: str) -> str:

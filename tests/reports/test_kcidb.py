@@ -1,5 +1,6 @@
 """`kcidb`, held against KernelCI's own schema."""
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -73,7 +74,10 @@ def test_a_patched_kernel_is_another_build(report, cli, tmp_path):
     patched = {"patches": [{"name": "fix.patch", "sha256": "c" * 64}]}
     save(results(case("cq.one-shot/a")), tmp_path / "run/stock")
     save(results(case("cq.one-shot/a"), facts=patched), tmp_path / "run/patched")
-    assert len(report("run")["builds"]) == 2
+    data = report("run")
+    assert len(data["builds"]) == 2
+    patchset = hashlib.sha256(b"c" * 64 + b"\n").hexdigest()
+    assert {each.get("patchset_hash") for each in data["checkouts"]} == {None, patchset}
     assert cli("kcidb", "run", "--origin", "lab1", "--build-id", "ci:1").status == 2
     assert "builds" not in report("run/stock", "--build-id", "ci:1")
 
