@@ -86,3 +86,5 @@ class Setting:
     tuning: Mapping[str, int] = field(default_factory=dict)  # from the provider's file
     promises: tuple[str, ...] = ()  # likewise
     modes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # each one's variables
+    steerings: tuple[str, ...] = ()  # from the known deviations that hold here
+    shrink_seconds: float = 0.0  # for a generated program that fails

@@ -14,6 +14,7 @@ from conformance.results.entries import Deviation, Feature
 from conformance.results.model import FAILURES
 from conformance.results.patterns import Index
 from conformance.results.versions import BRANCH_NUMBERS, Version, VersionRange, parse_release
+from conformance.steerings import STEERINGS
 
 TRAFFIC = ("looped back", "crossed a link")
 LINK_LAYERS = ("infiniband", "ethernet", "unspecified")
@@ -21,7 +22,16 @@ _COMMON_KEYS = (
     *("rule", "case", "params", *BRANCH_NUMBERS, "fixed_in", "traffic", "link_layer", "model"),
     *("cause", "link", "owner", "expires"),
 )
-DEVIATION_KEYS = (*_COMMON_KEYS, "verdict", "message", "check", "seen", "intermittent", "security")
+DEVIATION_KEYS = (
+    *_COMMON_KEYS,
+    "verdict",
+    "message",
+    "check",
+    "seen",
+    "intermittent",
+    "security",
+    "steer",
+)
 FEATURE_KEYS = (*_COMMON_KEYS, "name", "absent")
 
 
@@ -79,6 +89,7 @@ def _deviation(entry: Table, common: dict[str, Any]) -> Deviation:
         seen=_expression(entry, "seen"),
         intermittent=entry.flag("intermittent"),
         security=entry.flag("security"),
+        steerings=entry.choices("steer", tuple(STEERINGS)),
     )
 
 

@@ -10,13 +10,11 @@ from conformance.calls.data import Completion, Request
 from conformance.harness.checks import expect_field, expect_opcode
 from conformance.harness.endpoint import Endpoint
 
-UNDEFINED_FLAGS = 0xFFFFFF80  # every bit above those of enum ibv_wc_flags
-
 
 def expect_send_fields(end: Endpoint, request: Request, seen: Completion) -> None:
     op = request.op
     expect_opcode("send completion", data.WC_OPCODE_OF[op], seen)
-    foreign = UNDEFINED_FLAGS | data.WC_WITH_IMM * (op not in data.IMMEDIATES)
+    foreign = data.UNDEFINED_WC_FLAGS | data.WC_WITH_IMM * (op not in data.IMMEDIATES)
     foreign |= data.WC_WITH_INV * (op not in data.INVALIDATING)
     _expect_no_flags("send", seen, foreign)
     if op in data.FETCHES and end.send_cq.gives("byte_len"):
@@ -26,7 +24,7 @@ def expect_send_fields(end: Endpoint, request: Request, seen: Completion) -> Non
 
 def expect_sender_fields(sender: Endpoint, receiver: Endpoint, seen: Completion) -> None:
     """What a receive's completion says besides what arrived."""
-    _expect_no_flags("receive", seen, UNDEFINED_FLAGS)
+    _expect_no_flags("receive", seen, data.UNDEFINED_WC_FLAGS)
     if receiver.spec.qp != "ud":
         return
     expect_field("the receive's src_qp", seen, "src_qp", sender.info.qp_num, "receive.src_qp")

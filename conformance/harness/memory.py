@@ -106,10 +106,15 @@ class Memory:
         self._unregistered += (buffer.mapping for buffer in made)
         return made
 
-    def region(self, content: bytes | int, access: int, foreign: bool = False) -> Buffer:
-        """A buffer whose keys grant exactly it, with this access; if foreign, in another PD."""
+    def region(
+        self, content: bytes | int, access: int, foreign: bool = False, granted: int | None = None
+    ) -> Buffer:
+        """A buffer whose keys grant exactly it, or its first `granted` bytes, with this access.
+
+        If foreign, they are of another PD.
+        """
         pd, buffer = self.foreign_pd() if foreign else self.pd, self._map_alone(content, 0)
-        mr = self._register(pd, buffer, access)
+        mr = self._register(pd, buffer.part(0, granted or buffer.length), access)
         return buffer._replace(lkey=mr, rkey=mr)
 
     def pages(self, length: int) -> Buffer:

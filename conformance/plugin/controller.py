@@ -124,6 +124,10 @@ class Controller:
                 journal.flush()
             if self._progress:
                 self._progress.add(data)
+        elif event == "found":
+            if journal.found(data) and self._progress:
+                self._progress.announce(data)
+            self._run.stop_if_bad([data])
         elif event == "collected" and label not in self._nodes:
             self._nodes[label] = data
             self._narrow(journal, set(data))
@@ -217,7 +221,8 @@ class Controller:
             journal.end()
             self._run.finish(target)
             nodes = self._nodes.get(target.label, {})
-            for case_id, result in journal.results.items():
+            nodes = {**nodes, **{name: f"{target.label}::{name}" for name in journal.findings}}
+            for case_id, result in {**journal.results, **journal.findings}.items():
                 if case_id in nodes and (target.label, case_id) not in self._live:
                     nodeid = nodes[case_id]
                     location = (nodeid.partition("::")[0], None, case_id)

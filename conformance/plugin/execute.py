@@ -26,7 +26,7 @@ from conformance.plugin.reproducers import Reproducers, take_trace, trace_file
 from conformance.plugin.serving import CheckDevice, Reply, RunCase, Server
 from conformance.plugin.suspects import unexplained
 from conformance.plugin.verdicts import warn_if_untried
-from conformance.results import bisect
+from conformance.results import bisect, exploring
 from conformance.results.expectations import explanation
 from conformance.results.kernel_log import BETWEEN_CASES, has_oops, sentence
 from conformance.results.model import FAILURES, IN_TEARDOWN, CaseResult
@@ -147,7 +147,7 @@ class Executor:
         job = item.stash[JOB]
         marks = {mark.name: mark for mark in reversed(list(item.iter_markers()))}
         disruptive = "rdma_disruptive" in marks or catalogue()[job.case.rule].disruptive
-        reported = False
+        reported = is_doubtful = False
         result: CaseResult | None
         if (disruptive or job.case.stops_kernel) and not self._plan.options.disruptive:
             message = "It might wedge the device or flood the fabric, so it needs --disruptive."
@@ -171,7 +171,14 @@ class Executor:
                 add_kernel_evidence(result, heard)
             if request.trace:
                 take_trace(result, request.trace)
-            if result.verdict in FAILURES and not reported:
+            result, finding = (result, None) if reported else exploring.split(result)
+            if finding:
+                self._seek_a_reproducer(item, finding, request, limit, alone)
+                finding.evidence["replay"] = self._plan.replay(job.target, job.case, number)
+                finding.round = number if self._soak else None
+                self._sink("found", job.target.label, finding)
+                is_doubtful = finding.surprise
+            elif result.verdict in FAILURES and not reported:
                 self._seek_a_reproducer(item, result, request, limit, alone)
         if result.verdict in (*FAILURES, "error", "inconclusive"):
             result.evidence["replay"] = self._plan.replay(job.target, job.case, number)
@@ -187,7 +194,7 @@ class Executor:
             self._unproven[job.target.label].clear()
         elif result.verdict != "crash" and not reported:
             self._unproven[job.target.label].append(result.id)
-        if self._raises_doubt(job, result) or reported:
+        if self._raises_doubt(job, result) or reported or is_doubtful:
             self._check_device(item)
         return result
 

@@ -29,6 +29,8 @@ from conformance.results.expectations import Expectations
 from conformance.rules import catalogue
 from conformance.setting import LAB_VARIABLE, Fabric, Peer, Port, Setting
 
+SHRINKING_SECONDS = 10.0  # for one failure
+
 
 @dataclass(frozen=True)
 class Request:
@@ -109,6 +111,8 @@ class Plan:
             tuning=target.tuning,
             promises=target.promises,
             modes=target.modes,
+            steerings=tuple(name for each in target.deviations for name in each.steerings),
+            shrink_seconds=min(options.shrink, SHRINKING_SECONDS * options.timeout_scale),
         )
 
     def replay(self, target: Target, case: Case, round_number: int) -> str:

@@ -36,7 +36,8 @@ def reduce(
         yield {"reproducer": {**about, "outcome": "not tried", "why": "The target is on a peer."}}
         return
     can_replay = result.verdict == "fail" and not isinstance(record.steps[-1].call, RunRace)
-    if can_replay and not setting.peer.separate_process:
+    # A generated program has been shrunk by one who knows which of its calls depend on which.
+    if can_replay and "program" not in result.evidence and not setting.peer.separate_process:
         end = time.monotonic() + seconds
         record = shrink(
             whole, lambda each: _fails(each, testbed, end), lambda: time.monotonic() < end

@@ -11,12 +11,12 @@ from pathlib import Path
 from conformance.calls import text, trace
 from conformance.plugin.child import Child, ChildLost
 from conformance.plugin.collect import Job
-from conformance.plugin.plan import Plan
+from conformance.plugin.plan import SHRINKING_SECONDS, Plan
 from conformance.plugin.serving import Reduce, RunCase
+from conformance.results.exploring import names_findings
 from conformance.results.folder import device_folder_name
 from conformance.results.model import CaseResult
 
-SHRINKING_SECONDS = 10.0  # for one failure
 _TRYING_SECONDS = 120.0
 
 
@@ -35,6 +35,8 @@ class Reproducers:
             worthwhile = result.surprise and "record" in result.evidence
         check = result.evidence.get("check", {}).get("name", result.verdict)
         kind = (label, *result.id.split("/")[:2], check)
+        if names_findings(result.id):  # of which each is reported once, and so has its own
+            kind = (label, result.id)
         if not worthwhile or kind in self._seen or self._left <= 0:
             return False
         self._seen.add(kind)

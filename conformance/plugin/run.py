@@ -84,7 +84,7 @@ class Run:
         self.plan = replace(self.plan, spent=sum(map(self.spent, targets)))
         self.is_bad = False
         for journal in self.journals.values():
-            self.stop_if_bad(journal.results.values())
+            self.stop_if_bad([*journal.results.values(), *journal.findings.values()])
 
     def stop_if_bad(self, results: Iterable[CaseResult]) -> None:
         """Under --bisect, one failure answers the question for every port."""

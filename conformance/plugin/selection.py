@@ -9,6 +9,7 @@ from conformance.config.options import Options
 from conformance.config.providers import Provider, gather, load_expectations
 from conformance.extensions import installed
 from conformance.plugin.inventory import Case, all_cases
+from conformance.results import exploring
 from conformance.results.entries import CaseIndex, Entry
 from conformance.results.expectations import Expectations
 from conformance.results.patterns import Index, matching
@@ -43,13 +44,15 @@ def select_cases(options: Options) -> list[Case]:
     """What --suite, --rule and --case name, together. The profile does not narrow --case."""
     rules = named_rules(options)
     areas = {catalogue()[rule].area for rule in rules}
-    for pattern in options.case:
+    # Whichever batch found it, the run's seed and round will find it again.
+    patterns = [exploring.RULE if exploring.names_findings(each) else each for each in options.case]
+    for pattern in patterns:
         area = pattern.lower().partition(".")[0]
         areas.update([area] if area in all_areas() else all_areas())
     cases = all_cases(areas)
     index = Index(enumerate(case.id for case in cases))
     named: set[int] = set()
-    for pattern in options.case:
+    for pattern in patterns:
         found = index.find([pattern])
         if not found:
             raise UsageError(f"No case matches {pattern!r}. {_nearest_case(pattern, cases)}")
@@ -94,6 +97,8 @@ def load_entries(options: Options, providers: Iterable[Provider]) -> Expectation
 def check_reach(entries: Sequence[Entry]) -> None:
     """Refuse an entry that can never match, which is nearly always a typing mistake."""
     narrow = [entry for entry in entries if entry.cases or entry.params]
+    # There is no list of what generated programs can find.
+    narrow = [entry for entry in narrow if not any(map(exploring.names_findings, entry.cases))]
     cases = all_cases() if narrow else []
     index = CaseIndex(cases)
     for entry in narrow:

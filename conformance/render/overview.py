@@ -9,6 +9,7 @@ from conformance.render.answers import Answer, answers
 from conformance.render.models import caveat, device_title, model_of
 from conformance.render.tested import builds, departures
 from conformance.render.text import extensions_in, library_version, listed, one_line
+from conformance.results import exploring
 from conformance.results.causes import Cause, causes
 from conformance.results.diff import compare
 from conformance.results.model import DeviceResults
@@ -174,6 +175,7 @@ class Overview:
                 f"Matches nothing: {entry['source']} ({entry['reason']}). {entry['cause']}"
                 for entry in results.unmatched_expectations
             ),
+            *exploring.sentences(results.cases),
             *(f"Remark: {remark}" for remark in results.run.get("remarks", ())),
             *(f"Required but not judged: {name}" for name in results.unmet_requirements),
         ]

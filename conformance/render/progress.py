@@ -11,8 +11,10 @@ from collections import Counter
 from typing import TextIO
 
 from conformance.render.text import printable, tally
+from conformance.results.exploring import RULE, totals
 from conformance.results.folder import WriteError
 from conformance.results.model import CaseResult
+from conformance.results.wording import count
 
 REDRAW_SECONDS = 0.2
 LOG_SECONDS = 15.0
@@ -59,19 +61,24 @@ class Progress:
         self._redraws = sys.stdout.isatty() and os.environ.get("TERM", "dumb") != "dumb"
         self._counts: Counter[str] = Counter()
         self._announced: set[tuple[str, str]] = set()
+        self._programs = 0
         self._began = self._shown = time.monotonic()
 
     def add(self, result: CaseResult) -> None:
         self._counts[result.verdict] += 1
+        self._programs += totals([result])["explored"]["programs"]
+        self.announce(result)
+        now = time.monotonic()
+        if now - self._shown >= (REDRAW_SECONDS if self._redraws else LOG_SECONDS):
+            self._shown = now
+            self._show(result, int(now - self._began))
+
+    def announce(self, result: CaseResult) -> None:
         kind = (result.rule, result.verdict)
         if (result.surprise or result.verdict == "error") and kind not in self._announced:
             self._announced.add(kind)
             self.clear()
             say(f"  {self._label} {result.verdict}: {printable(result.id)}")
-        now = time.monotonic()
-        if now - self._shown >= (REDRAW_SECONDS if self._redraws else LOG_SECONDS):
-            self._shown = now
-            self._show(result, int(now - self._began))
 
     def clear(self) -> None:
         if self._redraws:
@@ -81,6 +88,8 @@ class Progress:
         place = f"{(sum(self._counts.values()) - 1) % self._total + 1}/{self._total}"
         if latest.round:
             place = f"round {latest.round}, {place}"
+        if latest.rule == RULE:
+            place = f"{place}, {count(self._programs, 'program')}"
         clock = f"{seconds // 60}:{seconds % 60:02}"
         line = f"  {self._label} {clock} {place}: {tally(self._counts)} [{latest.rule}]"
         if self._redraws:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from conformance.render.models import caveat, model_of
 from conformance.render.tested import departures
 from conformance.render.text import library_version, printable, tally
+from conformance.results import exploring
 from conformance.results.model import CaseResult, DeviceResults
 from conformance.results.status import lacks
 from conformance.results.wording import count
@@ -32,6 +33,7 @@ def summarize(label: str, results: DeviceResults, files: Iterable[str]) -> str:
         lines.append(f"  {scope}")
     if rounds := max((case.rounds or 0 for case in cases), default=0):
         lines.append(f"  Soaked for {count(rounds, 'round')}.")
+    lines += [f"  {text}" for text in exploring.sentences(cases)]
     if not results.run["complete"]:
         lines.append(f"  Unfinished: {results.run['stopped']}")
 

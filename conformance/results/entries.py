@@ -104,6 +104,7 @@ class Deviation(Entry):
     seen: re.Pattern[str] | None = None
     intermittent: bool = False
     security: bool = False  # to be reported privately
+    steerings: tuple[str, ...] = ()  # how generated programs get round it
 
     def covers(self, result: CaseResult) -> bool:
         return self.names(result.id, result.rule, result.params) and self.describes(result)

@@ -11,6 +11,7 @@ from typing import IO, Any
 
 from conformance.results.checking import LARGEST_FILE, case_from
 from conformance.results.data import plain
+from conformance.results.exploring import names_findings
 from conformance.results.folder import JOURNAL, OUT_OF_ROOM, FolderError
 from conformance.results.model import FAILURES, FORMAT, CaseResult, in_rounds, merge_rounds
 
@@ -60,6 +61,7 @@ class History:
     planned: list[str] = field(default_factory=list)
     selected: list[str] = field(default_factory=list)  # fewer, if pytest's -k or the like chose
     results: Verdicts = field(default_factory=Verdicts)
+    findings: dict[str, CaseResult] = field(default_factory=dict)  # of generated programs
     # The cases that had started and not ended when the journal broke off, with their rounds.
     open: dict[str, int] = field(default_factory=dict)
     # Cases that were open together when the run died, and have not run alone since.
@@ -101,6 +103,9 @@ class History:
             self.open[case_id] = number
         elif name in ("result", "rounds"):
             self._take_result(case_from(event["case"], "the case"), merged=name == "rounds")
+        elif name == "found":
+            finding = case_from(event["case"], "the case")
+            self.findings[finding.id] = finding
         elif name == "withdrawn":
             earlier = event["earlier"] and case_from(event["earlier"], "the case")
             self.results.reset(self._known(event["id"]), earlier or None)
@@ -167,6 +172,7 @@ class History:
             f"{case_id} failed, but the journal's line about that is cut short."
             for case_id in sorted(self.torn)
             if case_id not in results or results[case_id].verdict not in FAILURES
+            if not names_findings(case_id)  # whose batch was still open, and so runs again
         ]
 
 

@@ -10,6 +10,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from conformance.results.exploring import names_findings, supersedes
 from conformance.results.folder import (
     JOURNAL,
     MATRIX,
@@ -52,6 +53,7 @@ def recover(folder: Path) -> DeviceResults:
             )
         results.add(result)
     cases = [results.get(case_id) or unfinished_case(case_id) for case_id in history.selected]
+    cases += history.findings.values()
     written = datetime.fromtimestamp((folder / JOURNAL).stat().st_mtime, timezone.utc)
     run = {**history.run, "finished": history.finished or written.isoformat(timespec="seconds")}
     run.update(_story(history.remarks, history.resumptions, history.damage(results)))
@@ -113,6 +115,7 @@ class Journal:
         self.device, self.run, self.facts = device, {**run, "started": started}, facts
         self.selected = list(cases)
         self.results = self.earlier.results.copy()
+        self.findings = dict(self.earlier.findings)
         self.remarks = list(self.earlier.remarks)
         self.fatal = set(self.earlier.fatal)
         self.suspects = list(self.earlier.suspects)
@@ -193,6 +196,8 @@ class Journal:
         """Take over what a full disk or damage has kept from the journal. Returns who is open."""
         still_open, chosen = list(self.earlier.open), {case.id for case in self.selected}
         for case in stored:
+            if names_findings(case.id):
+                self.found(case)
             ours = self.results.get(case.id)
             if case.id not in chosen or case.verdict == "not-run":
                 continue
@@ -263,6 +268,14 @@ class Journal:
         if result.round is not None and self._growth + len(self._pending) > COMPACT_BYTES:
             self._compact()
 
+    def found(self, finding: CaseResult) -> bool:
+        """Keeps a finding of a generated program, unless it has an equal one. True if it does."""
+        if is_new := supersedes(finding, self.findings.get(finding.id)):
+            self.findings[finding.id] = finding
+            self._surprise_unwritten |= finding.surprise
+            self._pending += _line("found", case=finding.to_json())
+        return is_new
+
     def withdraw(self, case_id: str) -> CaseResult | None:
         """Take back a case's result, or in a soak its latest round, and return that."""
         if case_id not in self.results.latest:
@@ -296,6 +309,7 @@ class Journal:
 
     def snapshot(self, required: Sequence[str] = ()) -> DeviceResults:
         cases = [self.results.get(case.id, case) for case in self.selected]
+        cases += self.findings.values()
         complete = self.stopped is None and all(case.verdict != "not-run" for case in cases)
         run = {**self.run, "finished": self._ended or now(), "complete": complete}
         run.update(_story(self.remarks, self._resumptions, self.earlier.damage(self.results)))
@@ -319,6 +333,7 @@ class Journal:
         selected = _line("selected", ids=[case.id for case in self.selected])
         lines += [] if self._heading.endswith(selected) else [selected]
         lines += [_line("rounds", case=result.to_json()) for result in self.results.values()]
+        lines += [_line("found", case=finding.to_json()) for finding in self.findings.values()]
         lines += [_line("remark", text=text) for text in self.remarks]
         lines += [_damage_line(self.earlier), _line("retried", ids=sorted(self._retried))]
         lines += [self._resumed_line()] if self._resumptions else []

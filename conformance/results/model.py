@@ -16,6 +16,8 @@ FAILURES = ("fail", "hang", "crash")
 JUDGED = ("pass", "fail", "observed")
 # Joins a failure's sentence to that of a hang or crash that followed it.
 IN_TEARDOWN = "Then, in teardown,"
+# The measurements of generated programs: tables of counts, which add up over a soak's rounds.
+TALLIES = ("explored", "steered", "found")
 
 
 @dataclass
@@ -89,6 +91,19 @@ def merge_rounds(earlier: CaseResult | None, latest: CaseResult) -> CaseResult:
     tally = Counter(earlier.round_verdicts if earlier else {}) + Counter([latest.verdict])
     duration = (latest.duration or 0.0) + ((earlier and earlier.duration) or 0.0)
     worst = earlier if earlier and _gravity(earlier) >= _gravity(latest) else latest
+    measurements = dict(worst.measurements)
+    for name in TALLIES if earlier else ():
+        tables = [
+            each.measurements[name]
+            for each in (earlier, latest)
+            if each and name in each.measurements
+        ]
+        if tables:
+            measurements[name] = dict(sum(map(Counter, tables), Counter[str]()))
     return replace(
-        worst, rounds=sum(tally.values()), round_verdicts=dict(tally), duration=round(duration, 4)
+        worst,
+        measurements=measurements,
+        rounds=sum(tally.values()),
+        round_verdicts=dict(tally),
+        duration=round(duration, 4),
     )

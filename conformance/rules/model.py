@@ -12,7 +12,7 @@ Basis = Literal["documented", "reported", "derived"]
 
 AREAS = (
     *("inline", "recv", "cq", "visibility", "post", "qp", "srq", "ud", "errors"),
-    *("mr", "mw", "odp", "xrc", "cm", "device", "threads", "raw", "link"),
+    *("mr", "mw", "odp", "xrc", "cm", "device", "threads", "raw", "link", "explore"),
 )
 TRANSPORTS = {"ib": "InfiniBand and RoCE", "iwarp": "iWARP", "other": "other transports"}
 QP_TYPES = ("rc", "uc", "ud", "xrc")

@@ -10,9 +10,10 @@ from pathlib import Path
 from conformance.lab.cache import cache_key
 from conformance.lab.host import termination_as_interrupt
 from conformance.outcome import SetupError
+from tests.seeded.exploring import describe, headline, median_calls
 from tests.seeded.records import Records
 
-from . import table
+from . import exploring, table
 from .bugs import HERE, bugs
 from .score import score
 
@@ -36,25 +37,44 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--table", action="store_true", help="renew docs/contributing/replayed-bugs.md"
     )
+    parser.add_argument(
+        "--explore",
+        type=float,
+        metavar="SECONDS",
+        help="by generated programs alone, so long for each",
+    )
     options = parser.parse_args(argv)
     if unknown := [name for name in options.only if name not in bugs()]:
         parser.error(f"there is no bug {unknown[0]!r}. See tests/replayed/bugs/.")
-    if options.only and options.table:
-        parser.error("the table needs every bug. Name none.")
+    if (options.only or options.explore) and options.table:
+        parser.error("the table needs every bug, and the written cases. Give --table alone.")
     return options
+
+
+def attempt(name: str, options: argparse.Namespace) -> dict:
+    if options.explore:
+        return exploring.score(bugs()[name], options.seed, options.explore)
+    return score(bugs()[name], options.seed)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = parse(argv)
-    records, found = Records(options.out or default_folder(options.seed), "score"), {}
+    records, found = (
+        Records(
+            options.out or default_folder(options.seed), "explore" if options.explore else "score"
+        ),
+        {},
+    )
     try:
         with termination_as_interrupt():
             for name in options.only or bugs():
-                found[name] = records.get(name) or score(bugs()[name], options.seed)
+                found[name] = records.get(name) or attempt(name, options)
                 records.put(name, found[name])
                 case = found[name]["caught"]
                 outcome = f"{case['verdict']} in {case['id']}" if case else "SURVIVED"
-                print(f"{name}: {outcome}", flush=True)
+                print(
+                    f"{name}: {describe(found[name]) if options.explore else outcome}", flush=True
+                )
     except (SetupError, OSError) as error:
         print(error, file=sys.stderr)
         return 2
@@ -63,7 +83,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return UNFINISHED
     if options.table:
         table.write(found)
-    print(table.headline(found), table.headline(found, real=False))
+    if options.explore:
+        for what, real in ("real bugs", True), ("invented ones", False):
+            print(headline(what, [found[name] for name in found if bugs()[name].real == real]))
+        print(median_calls(found.values()))
+    else:
+        print(table.headline(found), table.headline(found, real=False))
     print(f"The records are in {records.folder}.")
     return 0 if all(record["caught"] for record in found.values()) else 1
 

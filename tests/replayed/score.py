@@ -30,12 +30,13 @@ def score(bug: Bug, seed: int) -> dict:
     """The first failure that the clean tree does not give, or else how many cases were run."""
     # The shorter time limit is for the bugs that hang.
     common = [f"--model={bug.model}", "--profile=standard", "--timeout-scale=0.4", f"--seed={seed}"]
+    common.append("--shrink=0")
     clean = clean_tree()
     tree, tried = clean.with_name("edited"), set()
     with locked(tree.with_suffix(".lock"), lambda: say("waiting for another score")):
         put_back(bug, clean, tree)
         for selection in [f"--rule={','.join(bug.rules)}"], []:
-            with closing(_results(tree, [*common, *selection])) as results:
+            with closing(results_on(tree, [*common, *selection])) as results:
                 for result in results:
                     suspect = result["verdict"] in FAILURES and "known" not in result
                     if suspect and _holds_on(clean, result["id"], common):
@@ -45,19 +46,21 @@ def score(bug: Bug, seed: int) -> dict:
 
 
 def _holds_on(tree: Path, case: str, common: Sequence[str]) -> bool:
-    verdicts = {each["id"]: each["verdict"] for each in _results(tree, [*common, f"--case={case}"])}
+    verdicts = {
+        each["id"]: each["verdict"] for each in results_on(tree, [*common, f"--case={case}"])
+    }
     return verdicts.get(case) == "pass"
 
 
-def _results(tree: Path, arguments: Sequence[str]) -> Iterator[dict]:
+def results_on(tree: Path, arguments: Sequence[str]) -> Iterator[dict]:
     """Each case's result as it reaches the journal. Closing the iterator ends the run."""
     with tempfile.TemporaryDirectory(prefix="rdma-replayed-") as scratch:
         out, output = Path(scratch, "out"), Path(scratch, "output")
-        words = ["lab", f"--rdma-core={tree}", f"--out={out}", "--shrink=0", *arguments]
+        words = ["lab", f"--rdma-core={tree}", f"--out={out}", *arguments]
         command = [sys.executable, "-m", "conformance", *words]
         with output.open("wb") as log, child(command, stdout=log, stderr=subprocess.STDOUT) as run:
             for event in _events(run, out):
-                if event["event"] == "result":
+                if event["event"] in ("result", "found"):
                     yield event["case"]
                 elif event["event"] == "end" and event["complete"]:
                     return

@@ -59,6 +59,8 @@ def work(options: argparse.Namespace) -> int:
             raise SetupError(
                 f"{options.command} has no {name!r}. See docs/contributing/seeded-bugs.md."
             )
+    if options.command == "explore":
+        records.put("duration", {"seconds": options.seconds})
     tasks, seconds = job.tasks(options.only), options.minutes * 60
     while waiting := records.missing(tasks):
         if job is stability:
@@ -98,6 +100,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         command.add_argument("--seed", type=int, default=1)
         command.add_argument("--minutes", type=float, default=10, help="reboot after this long")
         command.add_argument("--once", action="store_true", help="stop after one boot")
+    commands.choices["explore"].add_argument(
+        "--seconds", type=float, default=600, help="for each bug"
+    )
     command = commands.add_parser("under", help="run a command in a guest, with faults on")
     command.set_defaults(act=run_under)
     command.add_argument("faults", metavar="FAULT[,FAULT]")

@@ -11,12 +11,13 @@ from pathlib import Path
 from conformance.lab.job import SHARE
 from conformance.outcome import SetupError
 
-from . import blind_spots, legal, reproducers, runs, score, switches, yardstick
+from . import blind_spots, exploring, legal, reproducers, runs, score, switches, yardstick
 from .faults import layers_of
 from .records import Records
 
 JOBS = {
     "score": score,
+    "explore": exploring,
     "legal": legal,
     "blind-spots": blind_spots,
     "yardstick": yardstick,

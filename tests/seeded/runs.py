@@ -108,7 +108,7 @@ def _follow(process: Process, out: Path, output: Path, deadline: float) -> Itera
             for line in lines:
                 offset += len(line)
                 event = json.loads(line)
-                if event["event"] == "result":
+                if event["event"] in ("result", "found"):
                     yield event["case"]
                 elif event["event"] == "end" and event["complete"]:
                     return

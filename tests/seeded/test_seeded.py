@@ -59,7 +59,8 @@ def test_every_binding_rule_has_a_bug():
     every = [*bugs().values(), *library_bugs().values()]
     assert {bug.rules[0] for bug in every} <= binding
     broken = {rule for bug in (*every, *replayed().values()) for rule in bug.rules[:1]}
-    assert binding - untried - broken == set()
+    # The score of generated programs is taken on all of them.
+    assert binding - untried - broken == {"explore.programs"}
     assert {rule for bug in every for rule in bug.rules} <= binding
     assert {rule for bug in replayed().values() for rule in bug.rules} <= set(catalogue())
 

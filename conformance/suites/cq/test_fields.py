@@ -7,6 +7,7 @@ from conformance.calls.cq import WC_BASICS, CreateCqEx, DestroyCq
 from conformance.calls.data import (
     ATOMICS,
     FETCHES,
+    UNDEFINED_WC_FLAGS,
     WC_OPCODE_OF,
     WC_WITH_INV,
     Completion,
@@ -16,7 +17,6 @@ from conformance.calls.data import (
     WcOpcode,
 )
 from conformance.harness.checks import expect, expect_field, expect_some
-from conformance.harness.fields import UNDEFINED_FLAGS
 from conformance.harness.pair import Pair
 from conformance.harness.rig import Rig
 from conformance.outcome import Missed, Unsupported
@@ -26,7 +26,7 @@ from conformance.suites.declare import APIS, BOTH, CQS, QPS, RQS, rule
 from conformance.suites.sizes import claimed_ops
 from conformance.suites.workloads import VARIED, mixed_traffic
 
-FOREIGN_FLAGS = UNDEFINED_FLAGS | WC_WITH_INV  # nothing here can cause that one
+FOREIGN_FLAGS = UNDEFINED_WC_FLAGS | WC_WITH_INV  # nothing here can cause that one
 TIMESTAMP = calls.WC_FIELDS["timestamp"]
 
 

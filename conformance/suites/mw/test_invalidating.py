@@ -6,7 +6,15 @@ import pytest
 
 from conformance.calls import data
 from conformance.calls.conditions import Compare
-from conformance.calls.data import AlteredKey, Buffer, Completion, Key, Op, Request
+from conformance.calls.data import (
+    UNDEFINED_WC_FLAGS,
+    AlteredKey,
+    Buffer,
+    Completion,
+    Key,
+    Op,
+    Request,
+)
 from conformance.harness.checks import (
     expect_completions,
     expect_contents,
@@ -14,7 +22,6 @@ from conformance.harness.checks import (
     expect_that,
     expect_unlike,
 )
-from conformance.harness.fields import UNDEFINED_FLAGS
 from conformance.harness.pair import USUAL_SIZE, Pair, Transfer
 from conformance.harness.rig import Rig
 from conformance.outcome import Missed, Unsupported
@@ -73,7 +80,7 @@ def expect_named(send: Transfer, seen: Completion) -> None:
         words = "the receive to name the invalidated key", "it named another"
         expect_that(seen, named, *words, "receive.invalidated_rkey")
     expect_field("the receive's invalidate flag", seen, "flags", flag, "receive.with-inv", flag)
-    foreign = UNDEFINED_FLAGS | data.WC_WITH_IMM
+    foreign = UNDEFINED_WC_FLAGS | data.WC_WITH_IMM
     expect_field("the flags that cannot apply", seen, "flags", 0, "receive.foreign-flags", foreign)
 
 

@@ -1,0 +1,1 @@
+"""Generated programs: making them, playing them, judging their records and shrinking them."""
