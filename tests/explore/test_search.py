@@ -75,7 +75,7 @@ def test_a_bug_becomes_a_small_finding_whose_record_tells_it_from_the_cure(monke
         search.explore(rig, 20)
     evidence = caught.value.evidence
     assert exploring.finding_id(**evidence["finding"]) == FINDING
-    assert evidence["calls"] == 2, evidence["program"]
+    assert evidence["program"] == ["Connection(qp=rc)", "Post(end=0 works=[Work(op=read)])"]
     record = text.decode(evidence["record"])
     assert replay(record, LazyTestbed(reads_have_no_length)) == BROKEN
     assert replay(record, LazyTestbed()) == HELD

@@ -48,5 +48,5 @@ def test_only_a_new_failure_is_a_catch(edited, clean, caught, tmp_path, monkeypa
 
     monkeypatch.setattr(score, "clean_tree", lambda: tmp_path / "clean")
     monkeypatch.setattr(score, "put_back", lambda *arguments: None)
-    monkeypatch.setattr(score, "_results", results)
+    monkeypatch.setattr(score, "results_on", results)
     assert bool(score.score(bugs()[SAMPLE[0]], 1)["caught"]) is caught

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from conformance.calls.conditions import Compare
+from conformance.calls.conditions import AnyOf, Compare
 from conformance.calls.cq import PollCq
 from conformance.calls.data import Completion
 from conformance.explore.oracle import events, receives, sends
@@ -22,8 +22,15 @@ def poll(world: World, call: PollCq, polled: list[Completion]) -> None:
         words = "event.before-entry", "an entry after the event", "the CQ was empty"
         raise Objection("cq.entry-before-event", *words, condition=Compare("count", ">=", 1))
     cq.entry_owed, cq.is_untouched = False, cq.is_untouched and not polled
-    for seen in polled:
-        _complete(world, cq, seen)
+    for entry, seen in enumerate(polled):
+        try:
+            _complete(world, cq, seen)
+        except Objection as objection:
+            if isinstance(wanted := objection.condition, Compare):
+                # Another time, another request's completion may be in this place.
+                others = Compare("count", "<", entry + 1), Compare("wr_id", "!=", seen.wr_id, entry)
+                objection.condition = AnyOf((*others, wanted._replace(entry=entry)))
+            raise
     world.completions += len(polled)
     for debt in owed(world, cq, retries_too=True) if debts else ():
         if any(debt[:2] == each[:2] for each in debts):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from conformance.calls.conditions import Compare
 from conformance.calls.data import (
     GRH_BYTES,
     IMMEDIATES,
@@ -103,7 +104,9 @@ def _difference(
             if (op, name) == (Op.SEND_INV, "flags"):
                 rule = "mw.send-invalidate"
             words = f"the receive's {name} to be {due}", f"it was {found}"
-            return passed, Objection(rule, f"receive.{name}", *words, *message.about)
+            value = sender.handle if name == "src_qp" else due
+            right = Compare(name, "==", value, mask=judged if name == "flags" else None)
+            return passed, Objection(rule, f"receive.{name}", *words, *message.about, right)
     if reason := _undeliverable(recv, message):
         words = f"no receive to succeed with a message that {reason[1]}", "one did"
         return len(fields), Objection(reason[0], "receive.status", *words, *message.about)

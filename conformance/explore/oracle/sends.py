@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from conformance.calls.conditions import Compare
 from conformance.calls.data import (
     FETCHES,
     SEND_INLINE,
@@ -86,10 +87,12 @@ def _judge_success(world: World, send: Send, seen: Completion) -> None:
         raise _objection(send, "post.signalling", "send.opcode", f"the opcode {opcode.name}", found)
     if send.op in FETCHES and seen.byte_len != send.length:
         expected, found = f"a byte_len of {send.length}", f"it was {seen.byte_len}"
-        raise _objection(send, "cq.fields", "send.byte_len", expected, found)
+        right = Compare("byte_len", "==", send.length)
+        raise Objection("cq.fields", "send.byte_len", expected, found, *send.about, right)
     if seen.flags & UNDEFINED_WC_FLAGS:
         expected, found = "only flags that verbs defines", f"they were {seen.flags:#x}"
-        raise _objection(send, "cq.fields", "send.foreign-flags", expected, found)
+        right = Compare("flags", "==", 0, mask=UNDEFINED_WC_FLAGS)
+        raise Objection("cq.fields", "send.foreign-flags", expected, found, *send.about, right)
 
 
 def _is_local(send: Send) -> bool:
