@@ -30,7 +30,9 @@ AVOIDED = {
     "short-sources-across-pages": "up to 32 bytes of a source that cross a page edge",
 }
 TOLERATED = {
-    "negative-errno": "a refused post returns a negative number",
+    "send-errno": "a refused send returns a negative number",
+    "receive-errno": "a QP's refused receive does",
+    "srq-errno": "an SRQ's does",
     "solicited-is-silent": "a solicited message raises no event",
     "error-is-silent": "a failed completion raises no solicited event",
     "sender-is-solicited": "a solicited send raises an event at the sender",

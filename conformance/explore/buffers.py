@@ -28,6 +28,20 @@ def entries(
     return tuple(made)
 
 
+def adjoining(
+    stage: Stage, end: End, length: int, pieces: int, variant: int, filled: bool, access: int
+) -> tuple[Buffer, ...]:
+    """Of one region with this access, each entry ending where the one before it begins."""
+    whole = end.point.memory.region(stage.rig.pattern(length) if filled else length, access)
+    made = []
+    for each in uneven(random.Random(variant), length, pieces):
+        length -= each
+        made.append(whole.part(length, each))
+    if filled and any(map(_crosses_soon, made)) and stage.steers("short-sources-across-pages"):
+        return (whole,)
+    return tuple(made)
+
+
 def faulty(end: End, content: bytes | int, fault: str, right: int) -> Buffer:
     """Its key is "dead", of another "pd", without that "right", or a byte short of its "range"."""
     memory = end.point.memory

@@ -23,13 +23,14 @@ from conformance.harness.windows import Window
 from conformance.outcome import Inconclusive, Unsupported, Violation
 
 WINDOW_OPS = {"rc": (Op.BIND_MW, Op.LOCAL_INV, Op.SEND_INV), "uc": (Op.BIND_MW, Op.LOCAL_INV)}
+_SRQ_RESIZE = 1 << 13  # of device_cap_flags
 _FLAGS = {"unsignalled": 0, "solicited": SEND_SOLICITED, "fence": SEND_FENCE}
 
 
 class Claims(NamedTuple):
     transport: str
     ops: dict[str, tuple[Op, ...]]  # by type of QP, for those that there are
-    features: frozenset[str]  # such as "extended", and for a type of QP "rc-srq"
+    features: frozenset[str]  # such as "extended", "rc-srq", and the provider's promises
 
 
 def claims_of(rig: Rig) -> Claims:
@@ -71,10 +72,13 @@ def _find(rig: Rig) -> Claims:
             attempts[f"mw-{mw_type}"] = partial(_windows, mw_type)
         for qp, ops in WINDOW_OPS.items():
             attempts[f"{qp}-wr-mw"] = partial(Rig.unconnected, qp=qp, api="wr", newer_ops=ops)
+    claimed = {*rig.setting.promises} if rig.there.port.driver == rig.here.port.driver else set()
+    if all(limits.device_cap_flags & _SRQ_RESIZE for limits in rig.limits):
+        claimed.add("srq-resize")
     return Claims(
         rig.setting.port.transport,
         {qp: tuple(op for op in OPS_OF[qp] if works(qp, op)) for qp in types},
-        frozenset(name for name, attempt in attempts.items() if offers(attempt)),
+        frozenset({*claimed, *(name for name, attempt in attempts.items() if offers(attempt))}),
     )
 
 

@@ -10,7 +10,7 @@ import random
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from conformance.calls.data import ATOMICS, OUTBOUND, Op
+from conformance.calls.data import ATOMICS, OUTBOUND, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, Op
 from conformance.explore import program as p
 from conformance.explore.claims import Claims
 
@@ -27,6 +27,7 @@ _FEATURES = {
     **dict.fromkeys(("lists", "pieces", "inline", "unsignalled", "boundaries"), 0.65),
     **dict.fromkeys(("fence", "chains", "events", "faults", "srq", "wr", "tight"), 0.45),
     **dict.fromkeys(("starving", "overflow", "laps", "resize", "windows", "both-ways"), 0.3),
+    **dict.fromkeys(("layouts", "bare", "odd-set-up"), 0.25),
     **dict.fromkeys(("halt", "reuse", "destroy", "sqd", "bad-receives"), 0.2),
 }
 _DEPTHS = (1, 2, 3, 4, 5, 7, 8, 16)
@@ -66,11 +67,7 @@ class _Generator:
             ("events", 5, self._arm),
             ("events", 2, p.Fetch),
             ("resize", 2, lambda end: p.Resize(end, self._maybe(0.5), self._pick(0, 1, 9, 70))),
-            (
-                "srq",
-                "limit" in self._claims.features,
-                lambda end: p.Limit(end ^ 1, self._pick(0, 1)),
-            ),
+            ("srq", 1.5 * ("limit" in self._claims.features), self._limit),
             ("windows", 3, self._bind),
             ("windows", 0.7, lambda end: p.Invalidate(end ^ 1)),
             ("halt", 0.8, self._at_either_end(p.Halt)),
@@ -99,6 +96,8 @@ class _Generator:
 
     def _connection(self, qp: str, number: int) -> p.Connection:
         has, pick = self._claims.features, self._pick
+        is_ib = self._claims.transport == "ib"
+        denies = "enforces-qp-rights" in has and qp == "rc" and self._maybe(0.2, "odd-set-up")
         with_srq = f"{qp}-srq" in has and self._maybe(0.8, "srq")
         return p.Connection(
             qp=qp,
@@ -110,7 +109,7 @@ class _Generator:
             one_cq=self._maybe(0.4),
             send_depth=pick(*_DEPTHS) if self._maybe(0.8, "tight") else 16,
             recv_depth=pick(*_DEPTHS) if self._maybe(0.8, "tight") else 16,
-            send_sge=pick(2, 3, 4, 6) if "pieces" in self._on else 1,
+            send_sge=pick(2, 3, 4, 6, 6, 32) if "pieces" in self._on else 1,
             recv_sge=pick(1, 2, 3, 4) if "pieces" in self._on else 1,
             inline=pick(1, 28, 64, 100, 220, 300) if "inline" in self._on else 0,
             cq_size=pick(3, 7, 8, 15, 31) if self._maybe(0.6, "tight") else 256,
@@ -119,8 +118,12 @@ class _Generator:
             mtu=pick(256, 1024, 1024, 4096),
             psn=pick(0, self._random.getrandbits(24), (1 << 24) - self._random.randint(1, 12)),
             rnr_retry=7 if "waiting" in has and self._maybe(0.75) else 0,
-            reads=pick(1, 2, 4, 16),
+            reads=pick(0, 3) if is_ib and self._maybe(0.3, "odd-set-up") else pick(1, 2, 4, 16),
             heap=pick("ones", "counting") if self._maybe(0.05) else "",
+            vector=pick(0, 0, 1),
+            early=pick(1, 3) if self._maybe(0.5, "odd-set-up") else 0,
+            passive=is_ib and self._maybe(0.3, "odd-set-up"),
+            denied=pick(REMOTE_WRITE, REMOTE_READ, REMOTE_ATOMIC) if denies else 0,
         )
 
     def _size(self) -> p.Size:
@@ -136,15 +139,19 @@ class _Generator:
             op = Op.SEND_INV if qp == "rc" and self._maybe(0.15) else op
         elif self._maybe(0.6, "chains"):
             place = "fetched" if op in OUTBOUND and self._maybe(0.5) else "again"
+        elif self._maybe(0.4, "bare"):
+            place = "bare"
+        layouts = "adjoin", *["empty"] * ("skips-empty-entries" in self._claims.features)
         return p.Work(
             op=op,
             size=p.Size() if op in ATOMICS else self._size(),
-            pieces=self._pick(2, 3, 6) if self._maybe(0.6, "pieces") else 1,
+            pieces=self._pick(2, 3, 32) if self._maybe(0.6, "pieces") else 1,
             unsignalled=self._maybe(0.5, "unsignalled"),
             inline=self._maybe(0.5, "inline"),
             fence=self._maybe(0.3, "fence"),
             solicited="solicited" in self._claims.features and self._maybe(0.3, "events"),
             place=place,
+            layout=self._pick(*layouts) if self._maybe(0.5, "layouts") else "",
             fault=self._pick(*self._faults) if self._maybe(0.12, "faults") else "",
             variant=self._random.randrange(64),
         )
@@ -156,6 +163,7 @@ class _Generator:
             end,
             tuple(self._work(qp) for _ in range(length)),
             times=self._pick(3, 6, 12) if self._maybe(0.25 / length, "laps") else 1,
+            armed=self._maybe(0.25, "events"),
             starved=self._maybe(0.3, "starving"),
             other_api=self._maybe(0.15),
             aborted=self._maybe(0.1),
@@ -180,6 +188,10 @@ class _Generator:
         of_sends = self._maybe(0.4)
         solicited_only = "solicited" in self._claims.features and self._maybe(0.4)
         return p.Arm(sender ^ (not of_sends), of_sends, solicited_only)
+
+    def _limit(self, sender: int) -> p.Limit:
+        grows = self._pick(0, 0, 1, 9) * ("srq-resize" in self._claims.features)
+        return p.Limit(sender ^ 1, self._pick(0, 0, 1, 2), grows)
 
     def _bind(self, sender: int) -> p.Bind:
         mw_type = self._pick(*(each for each in (1, 2) if f"mw-{each}" in self._claims.features))

@@ -8,6 +8,7 @@ from typing import Any
 from conformance.calls.data import Event, Op, State
 from conformance.calls.qp import ModifySrq, QueryQpSettings
 from conformance.explore import program as p
+from conformance.explore.oracle.lifetimes import QUERIED
 from conformance.explore.polling import Poller
 from conformance.explore.posting import Poster
 from conformance.explore.stage import End, Stage
@@ -118,6 +119,8 @@ class Player:
         limit = min(rq.spare - action.below, rq.depth - 1)
         if rq.is_shared and limit > 0:
             end.point.caller.do(ModifySrq(rq.handle, srq_limit=limit))
+        if rq.is_shared and action.grows:
+            end.point.caller.do(ModifySrq(rq.handle, max_wr=rq.depth + action.grows))
 
     def _pause(self, end: End, _: object) -> None:
         stage, qp, point = self._stage, self._stage.qp(end), end.point
@@ -131,7 +134,9 @@ class Player:
             return
         self._poller.settle()
         has_lapped = end.posted >= point.info.send_depth
-        if qp.sends or not qp.sound or (has_lapped and stage.steers("sqd-after-a-lap")):
+        if qp.sends or not (qp.sound and end.may_send):
+            return
+        if has_lapped and stage.steers("sqd-after-a-lap"):
             return
         point.state.move_to(State.SQD, en_sqd_async_notify=1)
         for _ in range(_LOOKS):
@@ -184,3 +189,6 @@ class Player:
         if self._stage.rig.is_ib:
             for with_cap in False, True:
                 end.point.state.query(with_cap)
+            if (qp := self._stage.qp(end)).sound:
+                asked = tuple(name for name in QUERIED if name in qp.settings)
+                end.point.caller.do(QueryQpSettings(qp.handle, asked))

@@ -50,13 +50,21 @@ class Poster:
             stage.catch_up()
 
     def post(self, end: End, action: Post) -> None:
-        for _ in range(action.times):
+        peer = self._stage.peer(end)
+        is_armed = action.armed and end.point.spec.events
+        for _ in range(action.times * end.may_send):
+            if is_armed:
+                peer.point.recv_cq.arm()
+                self._stage.catch_up()
             self._post_list(end, action)
+            if is_armed:
+                self._poller.settle()
+                self._poller.fetch_events(peer.point.memory.context)
 
     def bind(self, end: End, action: Bind) -> None:
         stage, qp = self._stage, self._stage.qp(end)
         has_opcode = end.point.spec.api == "post" or end.point.spec.newer_ops
-        if qp.kind == "ud" or not has_opcode or not qp.sound:
+        if qp.kind == "ud" or not (has_opcode and qp.sound and end.may_send):
             return
         if action.mw_type not in end.windows:
             end.windows[action.mw_type] = Window(end.point, action.mw_type)
@@ -162,6 +170,7 @@ class Poster:
 
         def overwriting(*posted: Request) -> list[Call]:
             parts = [part for each in posted if each.flags & SEND_INLINE for part in each.gather]
+            parts = [part for part in parts if part.length]
             return [InvertMemory(tuple(parts))] if parts else []
 
         calls: list[Call] = [PostSend(qp, tuple(made), routes, wipe=True), *overwriting(*made)]

@@ -42,6 +42,10 @@ class Connection(NamedTuple):
     rnr_retry: int = 7
     reads: int = 16
     heap: str = ""
+    vector: int = 0
+    early: int = 0  # receives that the target posts in INIT
+    passive: bool = False  # the target stays in RTR
+    denied: int = 0  # a remote right that the target's QP lacks
 
 
 class Work(NamedTuple):
@@ -55,8 +59,10 @@ class Work(NamedTuple):
     fence: bool = False
     solicited: bool = False
     # "again": where this QP's last such request went; "fetched": from what its last READ brought;
-    # "window", "old-window": through the peer's latest key, or the one before.
+    # "window", "old-window": through the peer's latest key, or the one before; "bare": in
+    # regions that have only the rights that it needs.
     place: str = ""
+    layout: str = ""  # its entries "adjoin", the later before the earlier; or one is "empty"
     fault: str = ""
     variant: int = 0  # chooses alignments, operands and the faulty entry
 
@@ -65,6 +71,7 @@ class Post(NamedTuple):
     end: int  # twice its connection's number, plus 1 for the target
     works: tuple[Work, ...] = (Work(),)
     times: int = 1  # with a wait in between, whenever the queue is full
+    armed: bool = False  # each time, the peer arms its CQ first and then takes the event
     starved: bool = False  # no receive is posted for it
     other_api: bool = False  # ibv_post_send on a QP that was made for ibv_wr_*
     aborted: bool = False
@@ -117,6 +124,7 @@ class Limit(NamedTuple):
 
     end: int
     below: int = 0
+    grows: int = 0  # and then resizes it by so many
 
 
 class Bind(NamedTuple):

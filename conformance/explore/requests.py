@@ -12,6 +12,7 @@ from conformance.explore.program import Work
 from conformance.explore.stage import End, Stage
 
 _NO_KEY = 0x0BAD0BAD
+_WINDOW_FAULTS = ("", "remote-range", "remote-right")
 _CARRIES = (1, 1 << 31, (1 << 32) - 1, (1 << 64) - 1, 0x0123456789ABCDEF)
 
 
@@ -23,6 +24,8 @@ def fitted(stage: Stage, end: End, work: Work, api: str, is_first: bool) -> Work
         op = Op.SEND
     if op in ATOMICS and steers("atomics"):
         op = Op.READ
+    if op in FETCHES and not end.point.info.reads:
+        op = Op.WRITE
     has_target = op in (*WRITES, *FETCHES)
     inline = work.inline and op not in FETCHES and end.point.info.inline > 0
     makes_sense = {
@@ -77,7 +80,9 @@ def request_for(stage: Stage, end: End, work: Work, follows_a_read: bool) -> Req
     else:
         fault = work.fault.removeprefix("local-") if work.fault.startswith("local-") else ""
         pieces = end.point.info.send_sge + 1 if work.fault == "too-many-entries" else work.pieces
-        gather = buffers.entries(stage, end, length, pieces, work.variant, op not in FETCHES, fault)
+        if fault or work.fault == "too-many-entries":
+            work = work._replace(place="", layout="")
+        gather = _own_entries(stage, end, work._replace(pieces=pieces), length, fault)
         if op in ATOMICS and not fault:
             gather = (end.point.memory.buffer(8),)
     if op is Op.READ:
@@ -91,12 +96,27 @@ def request_for(stage: Stage, end: End, work: Work, follows_a_read: bool) -> Req
     flags = data.SEND_SIGNALED * (not work.unsignalled) | data.SEND_INLINE * work.inline
     flags |= data.SEND_FENCE * fence | data.SEND_SOLICITED * solicited
     wr_id = stage.rig.new_id()
+    if work.variant == 1 and not stage.has_used_zero:
+        wr_id, stage.has_used_zero = 0, True
     request = Request(op, wr_id, gather, remote, flags, route=int(work.fault == "qkey"))
     if op in data.IMMEDIATES:
         return request._replace(immediate=wr_id & 0xFFFFFFFF)
     if op is Op.SEND_INV:
         return request._replace(invalidate=stage.peer(end).windows[2].key)
     return _with_operands(stage, end, request, work.variant) if op in ATOMICS else request
+
+
+def _own_entries(stage: Stage, end: End, work: Work, length: int, fault: str) -> tuple[Buffer, ...]:
+    is_source = work.op not in FETCHES
+    if length and not work.inline and (work.place == "bare" or work.layout == "adjoin"):
+        access = 0 if is_source else data.LOCAL_WRITE | data.REMOTE_WRITE * stage.rig.is_iwarp
+        return buffers.adjoining(stage, end, length, work.pieces, work.variant, is_source, access)
+    has_empty = work.layout == "empty" and is_source and length and work.pieces > 1
+    made = buffers.entries(
+        stage, end, length, work.pieces - bool(has_empty), work.variant, is_source, fault
+    )
+    place = work.variant % (len(made) + 1)
+    return (*made[:place], made[0].part(0, 0), *made[place:]) if has_empty else made
 
 
 def _invalidable(stage: Stage, end: End) -> bool:
@@ -136,12 +156,14 @@ def _remote(stage: Stage, end: End, work: Work, length: int) -> tuple[Buffer, bo
     def suits(part: Buffer) -> bool:
         return op not in ATOMICS or (part.length >= 8 and not part.address % 8)
 
-    if work.place.endswith("window") and work.fault in ("", "remote-range") and peer.bound:
+    if work.place.endswith("window") and work.fault in _WINDOW_FAULTS and peer.bound:
         part = peer.bound[-2 if work.place == "old-window" and len(peer.bound) > 1 else -1]
         cell, _ = stage.world.memory.find(part)
         is_unused = not (cell.writes or cell.readers)
-        # Whether a window serves atomics is only observed.
-        if is_unused and op not in ATOMICS and (not fault or cell.buffer.length <= length + 1):
+        if is_unused and fault == "right" and op in ATOMICS:  # which no window is bound for
+            return part.part(0, 8), False
+        fits = not fault or (fault == "range" and cell.buffer.length <= length + 1)
+        if is_unused and op not in ATOMICS and fits:
             return part.part(0, cell.buffer.length if fault else min(length, part.length)), False
     # Nothing promises that two WRITEs are placed in order.
     is_ordered = stage.qp(end).reliable and (is_fetch or not end.was_written)
@@ -151,6 +173,9 @@ def _remote(stage: Stage, end: End, work: Work, length: int) -> tuple[Buffer, bo
     content = stage.rig.pattern(length + 8 * (work.fault == "misaligned"))
     if fault:
         return buffers.faulty(peer, content, fault, right_for(op)), False
+    if work.place == "bare" and not work.fault:
+        access = right_for(op) | data.LOCAL_WRITE * (op is not Op.READ)
+        return peer.point.memory.region(content, access), False
     made = peer.point.memory.buffer(content, 0 if op in ATOMICS else work.variant % 3 * 13)
     if work.fault == "misaligned":
         return made.part(1 + work.variant % 7, 8), False

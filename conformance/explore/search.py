@@ -58,7 +58,9 @@ def explore(rig: Rig, programs: int) -> None:
 
 def _play(outer: Rig, program: Program, patience: float) -> tuple[Stage, Failure | None]:
     claims, setting = claims_of(outer), outer.setting
-    traits = Traits(claims.transport, patience, steerings=frozenset(setting.steerings))
+    traits = Traits(
+        claims.transport, patience, steerings=frozenset(setting.steerings), promises=claims.features
+    )
     if set(ATOMICS) <= set(claims.ops.get("rc", ())) and "atomics" not in traits.steerings:
         word, reply = probes.atomic_order(outer)
         traits = traits._replace(word_order=word, reply_order=reply)

@@ -105,7 +105,9 @@ def faultless(program):
             actions.append(action._replace(fault=""))
         elif isinstance(action, (p.Poll, p.Settle, p.Arm, p.Fetch)):
             actions.append(action)
-    connections = tuple(each._replace(rnr_retry=7, heap="") for each in program.connections)
+    connections = tuple(
+        each._replace(rnr_retry=7, heap="", denied=0) for each in program.connections
+    )
     return p.Program(connections, tuple(actions), program.events)
 
 

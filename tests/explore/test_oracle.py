@@ -162,5 +162,5 @@ def test_a_refusal_needs_a_reason():
 def test_a_tolerated_deviation_is_accepted_only_where_it_is_named():
     full, script = p.Post(0, overflows=True), refusing_the_second(-12)
     assert objection_to(script, full, send_depth=1) == ("post.errno", "post.errno")
-    traits = Traits(steerings=frozenset({"negative-errno"}))
+    traits = Traits(steerings=frozenset({"send-errno"}))
     assert record_of(p.Program((p.Connection(send_depth=1),), (full,)), script, traits)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Callable, Collection, Iterable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from unittest import mock
 
+from conformance.plugin.plan import Plan
 from conformance.results.exploring import RULE
 from conformance.results.model import FAILURES
 
@@ -14,6 +17,7 @@ from .faults import LOSS, bugs, replayed
 from .records import Records
 from .switches import Switches
 
+_REPAIRS = {"errors-solicit": "error-is-silent", "target-told": "target-not-told"}  # by aid
 _LIMIT = 150  # on top of the duration, for the last batch
 
 
@@ -51,7 +55,7 @@ def perform(task: str, switches: Switches, seed: int, records: Records) -> dict:
     bug, seconds = {**bugs(), **replayed()}[task], records.get("duration")["seconds"]
     common = [f"--seed={seed}", "--timeout-scale=0.3", *["--lossy"] * (LOSS in bug.aids)]
     arguments = [*common, "--suite=explore", f"--duration={seconds:g}s"]
-    with ExitStack() as running:
+    with _unsteered(_REPAIRS.get(bug.needs)), ExitStack() as running:
 
         def on_clean(again: list[str]) -> list[dict]:
             running.close()  # the switches are the guest's, so the two cannot run side by side
@@ -65,6 +69,17 @@ def perform(task: str, switches: Switches, seed: int, records: Records) -> dict:
         results = running.enter_context(runs.results(bug.provider, arguments, seconds + _LIMIT))
         record = first_catch(results, on_clean)
     return {"seed": seed, "fired": fired[bug.id], **record}
+
+
+def _unsteered(steering: str | None) -> AbstractContextManager:
+    """For the runs that are forked meanwhile."""
+    setting = Plan.setting
+
+    def without(*arguments):
+        made = setting(*arguments)
+        return replace(made, steerings=tuple(each for each in made.steerings if each != steering))
+
+    return mock.patch.object(Plan, "setting", without)
 
 
 def describe(record: dict) -> str:

@@ -79,6 +79,11 @@ def local_fault(world: World, send: Send) -> Fault | None:
 def remote_fault(world: World, send: Send, target: Qp) -> tuple[Fault | None, int]:
     """Of a READ, a WRITE or an atomic. Also returns how many bytes it may reach."""
     part = send.request.remote._replace(length=send.length)
+    if world.is_ib and right_for(send.op) & ~target.settings.get("qp_access_flags", 0):
+        is_certain = "enforces-qp-rights" in world.traits.promises and send.length > 0
+        return Fault("qp.rights-enforced", REMOTE, certain=is_certain), send.length * (
+            not is_certain
+        )
     if not send.length:
         return None, 0
     if send.op in ATOMICS and part.address % 8:
@@ -135,7 +140,7 @@ def pair_up(world: World, rq: Rq) -> None:
             for recv in rq.posted[place : place + 1] if is_exact else rq.posted:
                 if fault := mismatch(send, recv):
                     add(send, fault._replace(certain=False))
-            waits = world.is_ib and send.qp.reliable and send.qp.rnr_retry == _UNLIMITED_RETRIES
+            waits = world.is_ib and send.qp.settings.get("rnr_retry") == _UNLIMITED_RETRIES
             if not (waits or qp.kind == "ud" or is_supplied(send)):
                 add(send, NO_RECEIVE)
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from conformance.calls.conditions import Compare
-from conformance.calls.data import Capacities, CreatedQp, Event, QpAttributes, State
+from conformance.calls.data import Capacities, CreatedQp, Event, QpAttributes, QpSettings, State
 from conformance.calls.qp import CreateQp, ModifyQp
 from conformance.explore.oracle.objection import Objection
 from conformance.explore.oracle.state import Qp, Rq
 from conformance.explore.oracle.world import World
 
 LAST_WQE = (Event.QP_LAST_WQE_REACHED,)
+_READ_DEPTHS = ("max_rd_atomic", "max_dest_rd_atomic")
+QUERIED = ("qkey", "path_mtu", "retry_cnt", "rnr_retry", *_READ_DEPTHS)
 
 
 def create(world: World, call: CreateQp, created: CreatedQp) -> None:
@@ -45,9 +47,8 @@ def modify(world: World, call: ModifyQp) -> None:
     qp, values = world.qps[call.qp], call.attributes
     if isinstance(peer := values.get("dest_qp_num"), str):
         qp.peer = world.qps[peer]
-    for name in "qkey", "rnr_retry":
-        if name in values:
-            setattr(qp, name, values[name])
+    qp.settings.update(values)
+    qp.state = qp.state if call.state is None else call.state
     if call.state is State.ERR and not qp.halted:
         is_told = qp.rq.is_shared and world.is_ib and qp.sound
         if is_told and not world.steers("no-last-wqe-event"):
@@ -56,7 +57,6 @@ def modify(world: World, call: ModifyQp) -> None:
     elif call.state is State.RESET:
         end(world, qp)
     elif call.state in (State.SQD, State.RTS):
-        qp.paused = call.state is State.SQD
         for send in qp.sends:
             send.held = False
 
@@ -78,7 +78,22 @@ def destroy(world: World, qp: Qp) -> None:
 
 
 def judge_state(qp: Qp, seen: QpAttributes) -> None:
-    due = State.ERR if qp.halted else State.RTS if qp.sound and not qp.paused else None
-    if due is not None and seen.qp_state != due:
+    due = qp.state
+    if (qp.halted or qp.sound) and seen.qp_state != due:
         words = "qp.state", f"the state {due.name}", f"it was {State.describe(seen.qp_state)}"
         raise Objection("qp.query", *words, qp.kind, "", Compare("qp_state", "==", int(due)))
+
+
+def judge_settings(qp: Qp, names: tuple[str, ...], seen: QpSettings) -> None:
+    for name in names:
+        due, found, is_depth = qp.settings[name], getattr(seen, name), name in _READ_DEPTHS
+        if found < due if is_depth else found != due:
+            words = (
+                f"query.{name}",
+                f"{name} to be {'at least ' * is_depth}{due}",
+                f"it was {found}",
+            )
+            right = Compare(name, ">=" if is_depth else "==", due)
+            raise Objection(
+                "qp.read-depths" if is_depth else "qp.query", *words, qp.kind, "", right
+            )

@@ -32,18 +32,21 @@ _WORD = (1 << 64) - 1
 
 
 def accepted(
-    world: World, outcome: Outcome, excused: Sequence[bool], kind: str, is_batch: bool = False
+    world: World, outcome: Outcome, excused: Sequence[bool], kind: str, errno: str = ""
 ) -> int:
-    """How many of a list were taken. `excused` says of each whether it may be refused."""
+    """How many of a list were taken. `excused` says of each whether it may be refused.
+
+    `errno` is the steering for a negative one. A batch has none, and is taken whole or not at all.
+    """
     if not outcome.code:
         return len(excused)
     returned, taken = f"it returned {describe_errno(outcome.code)}", Compare("code", "==", 0)
     if not any(excused):
         expected = "a valid request to be accepted by a queue that has room"
         raise Objection("qp.granted", "post.refused", expected, returned, kind, "", taken)
-    if is_batch:
+    if not errno:
         return 0
-    if outcome.code < 0 and not world.steers("negative-errno"):
+    if outcome.code < 0 and not world.steers(errno):
         positive = Compare("code", ">=", 0)
         raise Objection("post.errno", "post.errno", "a positive errno", returned, "", "", positive)
     if outcome.bad_index is None or not excused[outcome.bad_index]:
@@ -85,7 +88,7 @@ def post_send(
     qp.unplaced.append(send)
     if send.stillborn or qp.doomed or (qp.reliable and target and (target.halted or target.gone)):
         send.void = "errors.aftermath"
-    if route and target and route.qkey != target.qkey:
+    if route and target and route.qkey != target.settings["qkey"]:
         send.void = "ud.qkey"
     faults.add(send, faults.local_fault(world, send))
     if send.op in (Op.BIND_MW, Op.LOCAL_INV, Op.SEND_INV):
@@ -112,7 +115,8 @@ def post_receives(world: World, rq: Rq, receives: Sequence[Receive], outcome: Ou
     owner = None if rq.is_shared else rq.qps[0]
     room = 0 if owner and world.is_iwarp and not owner.sound else rq.depth - len(rq.posted)
     excused = [at >= room or len(each.scatter) > rq.entries for at, each in enumerate(receives)]
-    taken = accepted(world, outcome, excused, owner.kind if owner else "")
+    kind, errno = (owner.kind, "receive-errno") if owner else ("", "srq-errno")
+    taken = accepted(world, outcome, excused, kind, errno)
     for receive in receives[taken:]:
         world.past[receive.wr_id] = "post.refused-never-runs", ("", "")
     for receive in receives[:taken]:

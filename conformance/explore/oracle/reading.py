@@ -145,6 +145,10 @@ class Oracle:
         else:
             lifetimes.judge_state(self.world.qps[call.qp], result)
 
+    @_reads(qp.QueryQpSettings)
+    def _query_qp_settings(self, call: qp.QueryQpSettings, result: Any) -> None:
+        lifetimes.judge_settings(self.world.qps[call.qp], call.attributes, result)
+
     @_reads(qp.DestroyQp)
     def _destroy_qp(self, call: qp.DestroyQp, _: object) -> None:
         lifetimes.destroy(self.world, self.world.qps[call.qp])
@@ -166,7 +170,7 @@ class Oracle:
     def _post_send(self, call: post.PostSend, outcome: Outcome | None) -> None:
         world, sender = self.world, self.world.qps[call.qp]
         excused = posts.excuses(world, sender, call.requests)
-        taken = posts.accepted(world, outcome or _ACCEPTED, excused, sender.kind)
+        taken = posts.accepted(world, outcome or _ACCEPTED, excused, sender.kind, "send-errno")
         for request in call.requests[:taken]:
             route = call.routes[request.route] if call.routes else None
             posts.post_send(world, sender, request, route, posts.payload_of(world, sender, request))
@@ -189,7 +193,7 @@ class Oracle:
     def _end_batch(self, call: post.WrComplete, outcome: Outcome | None) -> None:
         world, sender, batch = self.world, self.world.qps[call.qp], self._batches.pop(call.qp, [])
         excused = posts.excuses(world, sender, [request for request, _, _ in batch])
-        is_taken = outcome and posts.accepted(world, outcome, excused, sender.kind, is_batch=True)
+        is_taken = outcome and posts.accepted(world, outcome, excused, sender.kind)
         for request, route, payload in batch:
             if not is_taken:
                 posts.never_runs(world, sender, request, "post.batch")
@@ -202,7 +206,7 @@ class Oracle:
     def _bind_mw(self, call: mw.BindMw, outcome: Outcome) -> None:
         sender = self.world.qps[call.qp]
         excused = posts.excuses(self.world, sender, [call.request])
-        if posts.accepted(self.world, outcome, excused, sender.kind, is_batch=True):
+        if posts.accepted(self.world, outcome, excused, sender.kind):
             posts.post_send(self.world, sender, call.request, None, None)
 
     @_reads(mw.CopyKey)

@@ -123,7 +123,7 @@ def _judge_failure(world: World, send: Send, status: int) -> None:
         expected = f"the {send.op.name} to complete with {' or '.join(names)}"
         found = f"its status was {Status.describe(status)}"
         raise _objection(send, rule, "send.status", expected, found)
-    is_denied = status == Status.REM_ACCESS_ERR and faults.must_fail(world, send)
+    is_denied = status == Status.REM_ACCESS_ERR and rules == ["errors.remote-key"]
     is_untold = qp.crossed or send.takes_a_receive or qp.halted
     if is_denied and qp.peer and not (is_untold or world.steers("target-not-told")):
         qp.peer.events_owed[TARGET_EVENTS] = "post.target-told"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from conformance.calls.data import (
     FETCHES,
@@ -16,6 +16,7 @@ from conformance.calls.data import (
     Op,
     Receive,
     Request,
+    State,
     Status,
 )
 from conformance.explore.oracle.memory import Cell, Write
@@ -122,13 +123,12 @@ class Qp:
     cap: Capacities
     signals_all: bool
     peer: Qp | None = None
-    qkey: int = 0
-    rnr_retry: int = 0
+    state: State = State.RESET  # the last that it was moved to
+    settings: dict[str, Any] = field(default_factory=dict)  # by ibv_modify_qp
     sends: list[Send] = field(default_factory=list)  # that no completion has retired
     doubtful: list[Send] = field(default_factory=list)  # that may fail, or have
     inbound: list[Send] = field(default_factory=list)  # that have yet to complete a receive
     unplaced: list[Send] = field(default_factory=list)  # that the peer is not known to have run
-    paused: bool = False  # in SQD
     halted: bool = False  # moved to ERR
     was_sound: bool = False  # until it was halted
     gone: bool = False  # reset or destroyed
@@ -139,6 +139,10 @@ class Qp:
     doomed: bool = False  # what it posts from now on can have no effect
     solicited: bool = False  # a solicited message is on its way to it, or was
     events_owed: dict[tuple[Event, ...], str] = field(default_factory=dict)  # and their rules
+
+    @property
+    def paused(self) -> bool:
+        return self.state is State.SQD
 
     @property
     def reliable(self) -> bool:

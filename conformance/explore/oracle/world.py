@@ -19,6 +19,7 @@ class Traits(NamedTuple):
     word_order: Literal["little", "big"] = sys.byteorder  # of an atomic's target
     reply_order: Literal["little", "big"] = sys.byteorder
     steerings: frozenset[str] = frozenset()
+    promises: frozenset[str] = frozenset()
 
 
 class World:
