@@ -9,6 +9,7 @@ AVOIDED = {
     "wr-overflow": "a batch that overflows the send queue",
     "refusal-inside-a-list": "a send that is refused behind others of its list",
     "over-inline-inside-a-list": "too much inline data behind others of a list",
+    "longest-inline": "more than 880 inline bytes",
     "extended-polling": "polling through `ibv_start_poll`",
     "resizes-without-a-poll": "a resize that no poll follows",
     "beyond-a-window": "a request that passes the end of a window",

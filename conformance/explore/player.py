@@ -178,7 +178,8 @@ class Player:
         stage, qp = self._stage, self._stage.qp(end)
         if any(send.op in (Op.BIND_MW, Op.LOCAL_INV) for send in qp.sends):
             end.point.state.move_to(State.ERR)  # since its windows go first
-        if not qp.reliable and stage.qp(peer := stage.peer(end)).sends:
+        peer = stage.peer(end)
+        if not (qp.reliable or stage.qp(peer).gone) and stage.qp(peer).sends:
             peer.point.state.move_to(State.ERR)  # as in Poster, for the sake of the number's heir
         end.point.destroy_qp()
         end.windows.clear()

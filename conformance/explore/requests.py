@@ -13,6 +13,7 @@ from conformance.explore.stage import End, Stage
 
 _NO_KEY = 0x0BAD0BAD
 _WINDOW_FAULTS = ("", "remote-range", "remote-right")
+_LONGEST_INLINE = 880
 _CARRIES = (1, 1 << 31, (1 << 32) - 1, (1 << 64) - 1, 0x0123456789ABCDEF)
 
 
@@ -138,6 +139,8 @@ def _length(stage: Stage, end: End, work: Work) -> int:
         length = room + 1 + work.variant % 2 * work.variant * 29
     if work.inline:
         length = info.inline + 1 if work.fault == "over-inline" else min(length, info.inline)
+        if _LONGEST_INLINE < length <= info.inline and stage.steers("longest-inline"):
+            length = _LONGEST_INLINE
     if work.fault == "too-many-entries":
         length = max(length, info.send_sge + 1)
     if not length and (work.fault or (work.op is Op.READ and stage.steers("empty-reads"))):

@@ -36,7 +36,7 @@ def first_catch(results: Iterable[dict], on_clean: Callable[[list[str]], list[di
             findings[result["id"]] = result
             continue
         programs += result.get("measurements", {}).get("explored", {}).get("programs", 0)
-        seconds += result["duration"]
+        seconds += result.get("duration", 0)
         found = [findings[name] for name in result.get("measurements", {}).get("found", ())]
         failure = found[0] if found else result
         if failure["verdict"] not in FAILURES or "known" in failure:
