@@ -62,14 +62,16 @@ def test_in_two_guests_with_a_known_failure_and_its_reproducer(python, tmp_path)
     rxe, siw = load(tmp_path / "rxe0"), load(tmp_path / "siw0")
     assert (rxe["facts"]["traffic"], verdicts(rxe)) == ("crossed a link", {"pass"})
     (failure,) = (case for case in siw["cases"] if case["verdict"] != "pass")
+    assert {"siw", "ib_core"} <= set(siw["facts"]["modules"]) & set(siw["facts"]["peer"]["modules"])
     assert (failure["id"], "SIW_MAX_SGE" in failure["known"]["cause"]) == (WIDE, True)
 
     program = tmp_path / "wide.c"
     python("conformance", "reproduce", tmp_path, "--case", WIDE, "--out", program)
     assert "rdma-conformance-example 1.0" in program.read_text()
-    script = "cc /share/wide.c -libverbs -lrdmacm -lpthread && { ./a.out siw0; echo status $?; }"
+    script = "cc /share/wide.c -libverbs -lrdmacm -lpthread\n"
+    script += "for d in siw0 rxe0; do ./a.out $d; echo $d $?; done"
     done = python("conformance.lab.shell", "--share", tmp_path, "--", "sh", "-c", script)
-    assert "status 1" in done.stdout
+    assert {"siw0 1", "rxe0 0"} <= set(done.stdout.splitlines())
 
 
 INVENTORY = """

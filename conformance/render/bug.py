@@ -60,10 +60,14 @@ def bug_report(overview: Overview, cause: Cause) -> str:
 def mail(overview: Overview, case: CaseResult, extent: str = "", attached: bool = False) -> str:
     facts, rule, known = overview.results.facts, catalogue().get(case.rule), case.known or {}
     suite = overview.results.run.get("suite_version", "unknown")
-    system = [*overview.system, *overview.builds.items(), ("suite", suite)]
+    system = [*overview.system, ("suite", suite)]
     source = None if attached else reproducer.source_or_none(case, facts)
     sections = {
         "Versions": "\n".join(_wrapped(f"{name}: {value}") for name, value in system),
+        "Builds": "\n".join(
+            "\n  ".join([f"{name}:", *map(_wrapped, value.split(", "))])
+            for name, value in overview.builds.items()
+        ),
         "Not seen on hardware": _wrapped(overview.caveat),
         f"The rule, {case.rule}": rule and _wrapped(rule.statement),
         f"Its basis ({rule and rule.basis})": rule
@@ -83,7 +87,9 @@ def mail(overview: Overview, case: CaseResult, extent: str = "", attached: bool 
         if isinstance(text, str) and text
     ]
     notice = [_wrapped(warning)] if (warning := privacy_warning(case)) else []
-    subject = textwrap.fill(_subject(overview, case), _WIDTH, subsequent_indent=" ")
+    subject = _subject(overview, case)
+    # A folded header is joined with a space, which must not fall inside the rule's id.
+    subject = textwrap.fill(subject, _WIDTH, subsequent_indent=" ", break_on_hyphens=False)
     text = anonymous("\n\n".join([*notice, subject, *blocks]), facts)
     return printable(f"{text}\n" + (f"\n-- >8 --\n{source}" if source else ""))
 

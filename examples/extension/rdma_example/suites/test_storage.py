@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from conformance.calls.conditions import Compare
-from conformance.calls.data import MOST, Op
-from conformance.harness.checks import expect_that
+from conformance.calls.data import Op
+from conformance.calls.queries import QueryDevice
 from conformance.harness.rig import Rig
 from conformance.suites.declare import rule
+from conformance.suites.device.queries import opened
 
 PAGES = 8
 
@@ -19,10 +19,8 @@ def test_each_size(rig: Rig, op: Op) -> None:
 
 @rule("example-storage.wide-gather")
 def test_eight_entries(rig: Rig) -> None:
-    granted = rig.connect(send_sge=MOST).initiator.info
-    enough = Compare("send_sge", ">=", PAGES)
-    seen = f"it got {granted.send_sge}"
-    expect_that(granted, enough, f"a QP with {PAGES} entries", seen, "example.entries")
+    with opened(rig) as context:
+        context.ask(QueryDevice).expect("device.max_sge", PAGES, ">=")
 
 
 # A further case of one of the suite's rules. Its id is post.gather/example-block_and_checksum.
