@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from conformance import __version__
 from conformance.commands import bisect
+from conformance.config.candidate_flags import add_candidate_flags
 from conformance.config.errors import UsageError, suggest
 from conformance.config.flags import FLAGS, add_flags
 from conformance.render.refusal import guarded
@@ -69,7 +70,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         metavar="mlx5|mlx5-roce|mlx4",
         help="run the real library over this software adapter, with no guest; may be repeated",
     )
-    lab("--rdma-core", metavar="DIR", help="build this source tree, and test its libraries")
+    add_candidate_flags(lab)
     lab("--two-guests", action="store_true", help="run the target in a second guest")
     lab("--loss", metavar="PERCENT", help="lose packets between two guests")
     lab("--reboots", metavar="N", help="resume a lost guest at most this often (default: 30)")

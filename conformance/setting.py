@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 LAB_VARIABLE = "RDMA_CONFORMANCE_LAB"  # under `lab`: the name of the guest or the model
 SOFT_MARK = "rdma-conformance "  # begins the alias of an interface that `run --soft` has made
+SLOWDOWN_VARIABLE = "RDMA_CONFORMANCE_SLOWDOWN"  # in a slow guest: multiplies waits and limits
 MODEL_VARIABLE = "RDMA_CONFORMANCE_MODEL"  # under --model: its name
 # Under --rdma-core: names the folder of libraries that a run must load, and a file in it.
 TREE_VARIABLE, TREE_FACTS = "RDMA_CONFORMANCE_RDMA_CORE", "tree.json"

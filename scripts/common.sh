@@ -48,6 +48,34 @@ need_lab() {
     if ((EUID)); then need uidmap "shadow-utils (newuidmap)" have newuidmap; fi
 }
 
+# Usage: need_for_candidate ARGUMENTS... What the options of `lab` need, beyond need_lab.
+need_for_candidate() {
+    local words=" $* " machine=x86_64 foreign=
+    if [[ ${words,,} =~ \ --arch[\ =](arm64|aarch64) ]]; then
+        machine=aarch64
+        need qemu-system-arm qemu-system-aarch64 have qemu-system-aarch64
+    fi
+    if [[ $machine != "$(uname -m)" ]]; then
+        foreign=yes
+        need qemu-user-static qemu-user-static
+        need binfmt-support binfmt-support
+        need arch-test arch-test have arch-test
+    fi
+    if [[ $words == *" --patch"* ]]; then
+        need patch patch have patch
+        need e2fsprogs e2fsprogs have debugfs
+    fi
+    if [[ $words == *" --kernel"* || $words == *" --module"* ]]; then need zstd zstd have zstd; fi
+    if [[ $words == *" --debug-kernel"* ]]; then
+        need_compiler
+        for tool in make flex bison bc; do need "$tool" "$tool" have "$tool"; done
+        need libelf-dev elfutils-libelf-devel test -e /usr/include/gelf.h
+        if [[ $foreign ]]; then
+            need "gcc-${machine/_/-}-linux-gnu" "gcc-$machine-linux-gnu" have "$machine-linux-gnu-gcc"
+        fi
+    fi
+}
+
 # Prints the browser that the tests and the README's picture use.
 find_chromium() { type -P "${RDMA_CONFORMANCE_CHROMIUM:-chromium}" chromium-browser google-chrome | head -n 1; }
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import shlex
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -15,15 +14,15 @@ from conformance.config.errors import UsageError
 from conformance.config.flags import FLAGS
 from conformance.config.options import Options, parse_choice, parse_number, parse_options
 from conformance.config.tables import parse_integer
+from conformance.lab.candidate import Candidate, parse_candidate
 from conformance.lab.command import run_lab
 from conformance.lab.guests import DEFAULT_GUEST, GUESTS
 from conformance.lab.host import say
 from conformance.lab.job import Job
 from conformance.lab.model_run import run_models
 from conformance.lab.models import MODELS
-from conformance.lab.rdma_core import build_tree, check_tree
+from conformance.lab.rdma_core import build_tree
 from conformance.lab.recovery import REBOOTS, surprised
-from conformance.outcome import SetupError
 from conformance.plugin.plain import remote_specs
 from conformance.plugin.plan import read_request
 from conformance.render.folders import render_run
@@ -37,7 +36,17 @@ SET_BY_THE_LAB = {
     "hosts": "The lab's guests reach no other host. Use `run` with --hosts.",
 }
 FILES = ("config", "expect")
-FOR_GUESTS = ("two_guests", "loss", "reboots")
+FOR_GUESTS = (
+    "two_guests",
+    "loss",
+    "reboots",
+    "patch",
+    "module",
+    "deb",
+    "kernel",
+    "debug_kernel",
+    "arch",
+)
 
 # Takes the options with their seed and the folder, and gives the exit status.
 Part = Callable[[Options, Path], int]
@@ -50,15 +59,15 @@ def main(arguments: argparse.Namespace) -> int:
             raise UsageError(message)
     models = _choices(arguments.model, "--model", MODELS)
     guests = _choices(arguments.guest or ([] if models else [DEFAULT_GUEST]), "--guest", GUESTS)
-    tree = _tree(arguments)
-    in_guests = _for_guests(arguments, options, guests, tree)
+    candidate = parse_candidate(arguments)
+    in_guests = _for_guests(arguments, options, guests, candidate)
     options = read_request(options).options
     if arguments.pytest_arguments:
         set_pytest_environment(with_xdist=True)
         config = check_pytest_arguments(arguments.pytest_arguments)
         if config and remote_specs(config):
             raise UsageError("The lab's guests reach no other host. Use `run` with --tx.")
-    on_models = _for_models(arguments, models, tree)
+    on_models = _for_models(arguments, models, candidate.rdma_core)
 
     statuses = []
     with output_folder(options.out, options.resume) as out:
@@ -86,17 +95,6 @@ def _choices(given: Sequence[str] | None, option: str, known: Collection[str]) -
     return list(dict.fromkeys(parse_choice(name, option, known) for name in names))
 
 
-def _tree(arguments: argparse.Namespace) -> Path | None:
-    if arguments.rdma_core is None:
-        return None
-    tree = Path(os.path.expanduser(arguments.rdma_core or os.devnull)).absolute()
-    try:
-        check_tree(tree)
-    except SetupError as error:
-        raise UsageError(f"--rdma-core: {error}") from None
-    return tree
-
-
 def _run_arguments(
     arguments: argparse.Namespace, options: Options, own: Sequence[str], but: Sequence[str]
 ) -> list[str]:
@@ -122,7 +120,7 @@ def _for_models(arguments: argparse.Namespace, names: list[str], tree: Path | No
 
 
 def _for_guests(
-    arguments: argparse.Namespace, options: Options, guests: list[str], tree: Path | None
+    arguments: argparse.Namespace, options: Options, guests: list[str], candidate: Candidate
 ) -> Part | None:
     if not guests:
         for name in FOR_GUESTS:
@@ -140,11 +138,14 @@ def _for_guests(
     if len(options.expect) > 1:
         raise UsageError("The lab takes one --expect file. Join them into one.")
     own = ["--loss", f"{loss:g}"] if loss else ["--two-guests"] if two_guests else []
-    own += ["--rdma-core", str(tree)] if tree else []
+    own += candidate.arguments()
     boot = partial(run_lab, two_guests=two_guests, loss_percent=loss, reboots=reboots)
 
     def run(options: Options, out: Path) -> int:
-        if not (two_guests or arguments.jobs or arguments.pytest_arguments):
+        # lockdep reports once a boot, so its report could not be traced to one of two cases.
+        if not (
+            two_guests or arguments.jobs or arguments.pytest_arguments or candidate.debug_kernel
+        ):
             options = replace(options, jobs=_usual_jobs(options))
         files = {"--config": options.config, "--expect": next(iter(options.expect), None)}
         return boot(
@@ -152,7 +153,7 @@ def _for_guests(
             _run_arguments(arguments, options, own, ("resume", *FILES)),
             out,
             files={option: path for option, path in files.items() if path},
-            libraries=build_tree(tree, ("rxe", "siw")) if tree else None,
+            candidate=candidate,
             time_limit=options.duration,
             resume=options.resume,
         )

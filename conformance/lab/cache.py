@@ -15,6 +15,8 @@ from pathlib import Path
 
 from conformance.outcome import SetupError
 
+_SECONDS_TO_KEEP_UNUSED = 7 * 24 * 3600
+
 
 def cache_folder() -> Path:
     base = os.environ.get("XDG_CACHE_HOME", "")
@@ -53,6 +55,14 @@ def forget_unused(entries: Iterable[Path], seconds: float) -> None:
         with suppress(OSError):
             if time.time() - entry.stat().st_mtime > seconds:
                 shutil.rmtree(entry.rename(entry.with_name(f"{entry.name}.partial")))
+
+
+def forget_old(entry: Path) -> None:
+    """Mark `entry` as used, and remove its kin of other keys that a week has not seen used."""
+    with suppress(OSError):
+        os.utime(entry)
+    kin = f"{entry.name.rpartition('-')[0]}-{'[0-9a-f]' * 12}"
+    forget_unused(entry.parent.glob(kin), _SECONDS_TO_KEEP_UNUSED)
 
 
 def replace_file(source: Path, target: Path) -> None:

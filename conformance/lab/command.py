@@ -12,13 +12,14 @@ from types import MappingProxyType
 
 from conformance.config.flags import PROGRAM_VARIABLE
 from conformance.lab import recovery
+from conformance.lab.architectures import ARCHITECTURES
+from conformance.lab.candidate import STOCK, Candidate
+from conformance.lab.equip import equip
 from conformance.lab.guests import DEFAULT_GUEST, GUESTS
 from conformance.lab.host import say, termination_as_interrupt
-from conformance.lab.image import ensure_image
 from conformance.lab.job import PEER, SHARE, Job
 from conformance.lab.machine import GuestDied, GuestLost, Interrupted, run_job
 from conformance.lab.qemu import find_qemu, use_kvm
-from conformance.lab.rdma_core import Build
 from conformance.outcome import SetupError
 from conformance.render import progress
 from conformance.render.summary import summarize
@@ -40,7 +41,7 @@ def run_lab(
     two_guests: bool = False,
     loss_percent: float = 0.0,
     files: Mapping[str, Path] = MappingProxyType({}),
-    libraries: Build | None = None,
+    candidate: Candidate = STOCK,
     time_limit: float | None = None,
     resume: bool = False,
     reboots: int = recovery.REBOOTS,
@@ -48,14 +49,13 @@ def run_lab(
     """Run `run` with `run_args` in each guest in turn, and return the gravest exit status.
 
     `files` maps an option of `run` to the host's file for it. `time_limit` is the duration
-    that the run was asked to last, in seconds. `libraries` stand in for the guest's own, but not
-    for its peer's.
+    that the run was asked to last, in seconds.
     """
     names = list(dict.fromkeys(guests)) or [DEFAULT_GUEST]
     for name in names:
         if name not in GUESTS:
             raise SetupError(f"there is no guest {name!r}. Choose from {', '.join(GUESTS)}.")
-    find_qemu()
+    find_qemu(ARCHITECTURES[candidate.arch])
     carried = {option: f"/root/{option.lstrip('-')}/{file.name}" for option, file in files.items()}
     arguments = [*(word for pair in carried.items() for word in pair), *run_args]
     # The two devices may take their turns at the duration.
@@ -67,8 +67,7 @@ def run_lab(
         pair=two_guests,
         loss_percent=loss_percent,
         timeout=timeout,
-        environment=libraries.guest_environment if libraries else {},
-        files={**guest_files, **(libraries.guest_files if libraries else {})},
+        files=guest_files,
     )
     statuses, folder = [], out
     try:
@@ -76,7 +75,8 @@ def run_lab(
             for name in names:
                 folder = out / name if len(names) > 1 else out
                 try:
-                    statuses.append(_run_in(replace(template, guest=name), folder, resume, reboots))
+                    job = equip(replace(template, guest=name), candidate)
+                    statuses.append(_run_in(job, folder, resume, reboots))
                 except GuestLost as loss:
                     say(str(loss))
                     statuses.append(_cut_short(loss.status, folder))
@@ -111,14 +111,16 @@ def run_command(job: Job, kinds: Sequence[str]) -> list[str]:
 
 
 def _run_in(job: Job, folder: Path, resume: bool, reboots: int) -> int:
-    kinds = ensure_image(GUESTS[job.guest]).kinds
-    if "siw" not in kinds:
-        say(f"{job.guest} has no siw, because its kernel's source for it did not build")
+    kinds = job.kinds or ()
+    for kind in {"rxe", "siw"}.difference(kinds):
+        say(f"{job.guest}'s kernel has no {kind}, so that is not tested")
     folder.mkdir(exist_ok=True)
     what = f"two {job.guest} guests" if job.pair else job.guest
-    say(f"booting {what} with {'KVM' if use_kvm() else 'software emulation'}")
+    means = "KVM" if use_kvm(ARCHITECTURES[job.arch]) else "software emulation"
+    say(f"booting {what} with {means}")
     job = replace(
         job,
+        timeout=job.timeout * job.slowdown,
         share=folder,
         console=folder / "console.log",
         environment={

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from conformance.lab.architectures import AMD64
 from conformance.lab.guests import DEFAULT_GUEST
 from conformance.lab.project import GUEST_FOLDER
 
@@ -29,6 +30,13 @@ class Job:
     console: Path | None = None  # by default kept only if the guest is lost
     environment: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, Path] = field(default_factory=dict)  # by their paths in the guest
+    # `equip` sets the rest.
+    arch: str = AMD64.name
+    kernel: Path | None = None  # the folder of a Kernel; by default the guest's own
+    kinds: Sequence[str] | None = None  # of soft device; by default those of the guest's kernel
+    is_stock: bool = True  # nothing takes the place of the guest's own code
+    slowdown: int = 1  # multiplies the waits
+    peer_environment: Mapping[str, str] = field(default_factory=dict)  # of what ssh starts there
 
 
 def job_script(job: Job, kinds: Sequence[str]) -> str:
@@ -38,15 +46,18 @@ def job_script(job: Job, kinds: Sequence[str]) -> str:
         "suite": GUEST_FOLDER,
         "kinds": " ".join(kinds) if job.soft else "",
         "pair": "yes" if job.pair else "",
+        "stock": "yes" if job.is_stock else "",
         "share": "yes" if job.share else "",
         # netem reorders by letting some packets skip the delay.
         "netem": f"limit 10000 delay 1ms reorder {loss} loss {loss}" if job.loss_percent else "",
     }
     environment = [f"{name}={value}" for name, value in job.environment.items()]
+    for_peer = [f"SetEnv={' '.join(f'{n}={v}' for n, v in job.peer_environment.items())}"]
     return "".join(
         (
             *(f"{name}={shlex.quote(value)}\n" for name, value in values.items()),
             f"environment=({_quoted(environment)})\n",
+            f"sshd_options=({_quoted(['-o', *for_peer] if job.peer_environment else [])})\n",
             f"command=({_quoted(job.command)})\n",
         )
     )

@@ -65,9 +65,10 @@ class Interrupted(KeyboardInterrupt):
 
 def run_job(job: Job, stdout: Sink | None = None, stderr: Sink | None = None) -> int:
     """Run the job, pass on its output as it comes, and return its exit status."""
-    program = qemu.find_qemu()
+    guest = GUESTS[job.guest].on(job.arch)
+    program = qemu.find_qemu(guest.arch)
     with termination_as_interrupt(), ExitStack() as stack:
-        image = ensure_image(GUESTS[job.guest])
+        image = ensure_image(guest)
         work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rdma-lab-")))
         exchange = work / "exchange"
         _fill_exchange(exchange, job, image)
@@ -90,16 +91,21 @@ def run_job(job: Job, stdout: Sink | None = None, stderr: Sink | None = None) ->
             raise GuestDied(message, trouble) if watch.died else GuestLost(message, status)
         # Without new caches, or room for them, the next boot is only slower.
         with suppress(OSError):
-            replace_file(exchange / "kept.new", image.folder / "kept.tar")
+            if job.is_stock:
+                replace_file(exchange / "kept.new", image.folder / "kept.tar")
         if not (written := _text(exchange / "status")):
             raise GuestLost(f"{job.guest}: the guest left no exit status. Is {work.parent} full?")
         return int(written)
 
 
+def _kinds(job: Job, image: Image) -> Sequence[str]:
+    return image.kinds if job.kinds is None else job.kinds
+
+
 def _fill_exchange(exchange: Path, job: Job, image: Image) -> None:
     exchange.mkdir()
     shutil.copy(SCRIPTS / "boot.sh", exchange)
-    (exchange / "job.sh").write_bytes(os.fsencode(job_script(job, image.kinds)))
+    (exchange / "job.sh").write_bytes(os.fsencode(job_script(job, _kinds(job, image))))
     pack(this_project(), image.guest.python, job.files, exchange / "suite.tar")
     with suppress(FileNotFoundError):
         shutil.copy(image.folder / "kept.tar", exchange)
@@ -113,6 +119,7 @@ class _Machine:
     complaints: Path  # QEMU's own
     heartbeat: Path
     cpus: int
+    frozen_seconds: float
     last_beat: bytes = b""
     silent_seconds: float = 0.0
 
@@ -129,8 +136,8 @@ class _Machine:
             return why_it_ended(
                 name, self.process.returncode, _text(self.console), _text(self.complaints)
             )
-        if self.silent_seconds > _FROZEN_SECONDS:
-            return f"{name} froze: no sign of life for {_FROZEN_SECONDS:.0f} s"
+        if self.silent_seconds > self.frozen_seconds:
+            return f"{name} froze: no sign of life for {self.frozen_seconds:.0f} s"
         return None
 
 
@@ -147,7 +154,7 @@ def why_it_ended(name: str, status: int, console: str, complaints: str) -> str:
 
 def _boot(stack: ExitStack, program: str, job: Job, image: Image, exchange: Path) -> list[_Machine]:
     # One link for ssh, and one for each kind of device.
-    links = [socket.socketpair() for _ in range(1 + len(image.kinds) if job.pair else 0)]
+    links = [socket.socketpair() for _ in range(1 + len(_kinds(job, image)) if job.pair else 0)]
     for link in links:
         for end in link:
             stack.enter_context(end)
@@ -164,17 +171,19 @@ def _boot(stack: ExitStack, program: str, job: Job, image: Image, exchange: Path
             image,
             role=role,
             cpus=job.cpus,
-            kvm=qemu.use_kvm(),
+            kvm=qemu.use_kvm(image.guest.arch),
             console=console,
             folders=folders,
             links=ends,
+            kernel=job.kernel,
         )
         complaints = exchange.with_name(f"qemu-{role}.log")
         with complaints.open("wb") as log:
             started = child([program, *arguments], stdout=log, stderr=log, pass_fds=ends)
             process = stack.enter_context(started)
         heartbeat = exchange / f"heartbeat.{role}"
-        machines.append(_Machine(role, process, console, complaints, heartbeat, job.cpus))
+        frozen = _FROZEN_SECONDS * job.slowdown
+        machines.append(_Machine(role, process, console, complaints, heartbeat, job.cpus, frozen))
     return machines
 
 
@@ -225,7 +234,8 @@ class _Watch:
             for stream in self.streams:
                 stream.pass_on()
             if (self.exchange / "set-up-failed").exists():
-                return "the guest could not set up its devices or its files"
+                said = _text(self.exchange / "set-up-failed").strip()
+                return f"the guest could not be set up:\n{said}\nNothing was run"
             if finished:
                 return None
             if any(troubles):

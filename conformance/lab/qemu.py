@@ -3,38 +3,38 @@
 from __future__ import annotations
 
 import os
-import platform
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from conformance.lab.architectures import AMD64, ARM64, Architecture
 from conformance.lab.host import require_tool
 from conformance.lab.image import Image
 
 _MEMORY_MIB = 2048
-# Emulated vector instructions cost more than they save. rxe and siw fall back to a generic CRC.
-_EMULATED_CPU = "qemu64,+rdrand"
 _KERNEL_OPTIONS = (
-    *("console=ttyS0", "quiet", "panic=-1", "mitigations=off", "nokaslr"),
+    *("quiet", "panic=-1", "mitigations=off", "nokaslr"),
     *("cryptomgr.notests", "no_timer_check", "tsc=reliable", "random.trust_cpu=on"),
     # The console is too slow for the drivers' chatter, so it gets the whole log only at a panic.
     "panic_print=32",
     # QEMU reuses translated code only if each process loads it at the same address.
     "norandmaps",
+    # Or else KASAN reports only the first bug of a boot.
+    "kasan_multi_shot",
 )
 
 
-def find_qemu() -> str:
-    return require_tool("qemu-system-x86_64", "qemu-system-x86")
+def find_qemu(arch: Architecture = AMD64) -> str:
+    return require_tool(f"qemu-system-{arch.machine}", arch.qemu_package)
 
 
 def cpu_offers_kvm(cpuinfo: str) -> bool:
     return re.search(r"^flags\s*:.* (vmx|svm)\b", cpuinfo, re.MULTILINE) is not None
 
 
-def use_kvm() -> bool:
+def use_kvm(arch: Architecture = AMD64) -> bool:
     return (
-        platform.machine() == "x86_64"
+        arch.is_native
         and cpu_offers_kvm(Path("/proc/cpuinfo").read_text())
         and os.access("/dev/kvm", os.R_OK | os.W_OK)
     )
@@ -49,17 +49,20 @@ def qemu_arguments(
     console: Path,
     folders: dict[str, Path],
     links: Sequence[int],
+    kernel: Path | None = None,
 ) -> list[str]:
     """`folders` are shared by tag. `links` are connected sockets, and the only network."""
     disk = _escaped(image.folder / "root.img")
+    arch, kernel = image.guest.arch, kernel or image.folder
     arguments = [
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"),
         *("-name", f"{role},debug-threads=on"),  # so that the threads of its CPUs can be found
+        *(("-machine", "virt") if arch == ARM64 else ()),
         *("-accel", "kvm" if kvm else "tcg,thread=multi"),
-        *("-cpu", "host" if kvm else _EMULATED_CPU),
+        *("-cpu", "host" if kvm else arch.emulated_cpu),
         *("-smp", str(cpus), "-m", str(_MEMORY_MIB)),
-        *("-kernel", str(image.folder / "vmlinux"), "-initrd", str(image.folder / "initramfs")),
-        *("-append", " ".join((*_KERNEL_OPTIONS, f"role={role}"))),
+        *("-kernel", str(kernel / "vmlinux"), "-initrd", str(kernel / "initramfs")),
+        *("-append", " ".join((f"console={arch.console}", *_KERNEL_OPTIONS, f"role={role}"))),
         *("-drive", f"file={disk},format=raw,if=virtio,snapshot=on"),
         *("-chardev", f"file,id=console,path={_escaped(console)}", "-serial", "chardev:console"),
     ]

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import filecmp
-import hashlib
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from conformance.lab import pyverbs_build, sysroot
 from conformance.lab.cache import build_once, cache_folder, cache_key, forget_unused, locked
+from conformance.lab.guests import Guest
 from conformance.lab.host import child, say
+from conformance.lab.tools import commit_of, sha256
 from conformance.outcome import SetupError
 from conformance.setting import TREE_FACTS, TREE_VARIABLE
 
@@ -24,8 +27,9 @@ _SECONDS_TO_KEEP_UNUSED = 7 * 24 * 3600
 _LINES_OF_MESSAGE = 40
 _TOOLS = {"cmake": "cmake", "ninja": "ninja-build", "pkg-config": "pkg-config", "cc": "gcc"}
 _HEADERS = {"libnl-3.0": "libnl-3-dev", "libnl-route-3.0": "libnl-route-3-dev"}
+_GUEST_TOOLS = (*_TOOLS.values(), "libc6-dev", *_HEADERS.values(), *pyverbs_build.PACKAGES)
 _OPTIONS = (
-    *("-GNinja", "-DCMAKE_BUILD_TYPE=Release", "-DNO_MAN_PAGES=1", "-DNO_PYVERBS=1"),
+    *("-GNinja", "-DCMAKE_BUILD_TYPE=Release", "-DNO_MAN_PAGES=1"),
     # The libraries are moved, so no path of the build may stay in them.
     *("-DCMAKE_SKIP_RPATH=ON", "-DVERBS_PROVIDER_DIR="),
 )
@@ -62,11 +66,13 @@ class Build:
     @property
     def guest_environment(self) -> dict[str, str]:
         """The same for a guest that has the `guest_files`."""
-        return self._variables(_GUEST_FOLDER)
+        own = {"PYTHONPATH": str(_GUEST_FOLDER)} if (self.folder / "pyverbs").is_dir() else {}
+        return {**self._variables(_GUEST_FOLDER), **own}
 
     @property
     def guest_files(self) -> dict[str, Path]:
-        files = {str(_GUEST_FOLDER / file.name): file for file in self.folder.iterdir()}
+        found = (file for file in self.folder.rglob("*") if file.is_file())
+        files = {str(_GUEST_FOLDER / file.relative_to(self.folder)): file for file in found}
         return {**files, str(_no_drivers()): Path(os.devnull)}
 
     def _variables(self, folder: Path) -> dict[str, str]:
@@ -86,21 +92,31 @@ def check_tree(tree: Path) -> None:
         )
 
 
-def build_tree(tree: Path, providers: Sequence[str]) -> Build:
-    """Build libibverbs, librdmacm and these providers, recompiling only what has changed."""
+def build_tree(tree: Path, providers: Sequence[str], guest: Guest | None = None) -> Build:
+    """Build libibverbs, librdmacm and these providers, recompiling only what has changed.
+
+    For a guest, the tools are those of its release, and the tree's pyverbs is built too.
+    """
     tree = tree.resolve()
     check_tree(tree)
-    _require_tools()
+    if not guest:
+        _require_tools()
     if re.search(r"[:;]", str(_home())):
         raise SetupError(f"libraries cannot be loaded from {_home()}. Set XDG_CACHE_HOME.")
-    work = _home() / f"tree-{cache_key(str(tree))}"
+    tools = sysroot.with_packages(guest, _GUEST_TOOLS) if guest else None
+    work = _home() / f"tree-{cache_key(str(tree), *([tools.root.name] if tools else []))}"
+    run = partial(_run, tree, work, *(tools.entering(work, work) if tools else ()))
     with locked(work.with_suffix(".lock"), lambda: say(f"waiting for another build of {tree}")):
         _mirror(tree, work / "source")
-        libraries = _compile(tree, work, providers)
-        build = Build(_keep(libraries, _describe(tree, work)), tuple(dict.fromkeys(providers)))
+        options = pyverbs_build.options(work) if guest else ["-DNO_PYVERBS=1"]
+        files = {file.name: file for file in _compile(tree, work, providers, options, run)}
+        if guest:
+            files.update(pyverbs_build.compile_pyverbs(tree, work, run))
+        build = Build(_keep(files, _describe(tree, work)), tuple(dict.fromkeys(providers)))
         os.utime(work)
     forget_unused(_home().glob(f"*-{'[0-9a-f]' * 12}"), _SECONDS_TO_KEEP_UNUSED)
-    _check_loading(tree, build)
+    if not guest:
+        _check_loading(tree, build)
     return build
 
 
@@ -150,7 +166,13 @@ def _is_source(entry: Path) -> bool:
     return not (leads_back or is_output)
 
 
-def _compile(tree: Path, work: Path, providers: Sequence[str]) -> list[Path]:
+def _compile(
+    tree: Path,
+    work: Path,
+    providers: Sequence[str],
+    options: Sequence[str],
+    run: Callable[..., str],
+) -> list[Path]:
     """The built libraries, and the links by which they are loaded."""
     folder = work / "build"
     _no_drivers().parent.mkdir(parents=True, exist_ok=True)
@@ -158,10 +180,10 @@ def _compile(tree: Path, work: Path, providers: Sequence[str]) -> list[Path]:
     if not (folder / "build.ninja").exists():
         say(f"building {tree}; later runs compile only what has changed")
         drivers = f"-DCMAKE_INSTALL_SYSCONFDIR={_no_drivers().parents[1]}"
-        _run(tree, work, "cmake", *_OPTIONS, drivers, "-S", str(work / "source"), "-B", str(folder))
+        run("cmake", *_OPTIONS, *options, drivers, "-S", str(work / "source"), "-B", str(folder))
     ninja = ("ninja", "-C", str(folder))
-    _run(tree, work, *ninja, "build.ninja")
-    known = _run(tree, work, *ninja, "-t", "targets", "all")
+    run(*ninja, "build.ninja")
+    known = run(*ninja, "-t", "targets", "all")
     libraries = ["ibverbs", "rdmacm", *providers]
     targets = []
     for name in libraries:
@@ -169,7 +191,7 @@ def _compile(tree: Path, work: Path, providers: Sequence[str]) -> list[Path]:
         if not target:
             raise SetupError(f"{tree} does not build lib{name}. Choose a tree that has it.")
         targets.append(target[1])
-    _run(tree, work, *ninja, *targets)
+    run(*ninja, *targets)
     links = [link for name in libraries for link in folder.glob(f"lib/lib{name}[-.]*")]
     # A file of a version that the tree had earlier is left behind, with no link to it.
     links = [link for link in links if re.search(r"\.so(\.\d+)?$", link.name) and link.exists()]
@@ -198,28 +220,19 @@ def _complaint(output: str) -> str:
 def _describe(tree: Path, work: Path) -> dict[str, str]:
     recipe = (work / "source" / "CMakeLists.txt").read_text(encoding="utf-8", errors="replace")
     version = re.search(r'set\(PACKAGE_VERSION "(.*?)"', recipe)
-    facts = {"path": str(tree), "version": version[1] if version else "unknown"}
-    if (tree / ".git").exists() and shutil.which("git"):
-        # `git describe --dirty` would write to the tree's index.
-        git = ("git", "--no-optional-locks", "-C", str(tree))
-        commit, changes = (
-            subprocess.run([*git, *words], capture_output=True).stdout.strip()
-            for words in (("rev-parse", "-q", "--verify", "HEAD"), ("status", "-s", "-uno"))
-        )
-        if commit:
-            facts["commit"] = commit.decode() + ("-dirty" if changes else "")
-    return facts
+    return {"path": str(tree), "version": version[1] if version else "unknown", **commit_of(tree)}
 
 
-def _keep(libraries: Sequence[Path], facts: dict[str, str]) -> Path:
+def _keep(files: Mapping[str, Path], facts: dict[str, str]) -> Path:
     """Copy the libraries, so that the next build does not change them under a run."""
 
     def fill(folder: Path) -> None:
-        for library in libraries:
-            shutil.copy(library, folder, follow_symlinks=False)
+        for name, file in files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            shutil.copy(file, folder / name, follow_symlinks=False)
         (folder / TREE_FACTS).write_text(json.dumps(facts))
 
-    contents = {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in libraries}
+    contents = {name: sha256(file) for name, file in files.items()}
     folder = _home() / f"libraries-{cache_key(contents, facts)}"
     build_once(folder, fill, on_wait=lambda: None)
     os.utime(folder)
@@ -231,6 +244,7 @@ def _check_loading(tree: Path, build: Build) -> None:
     names = ["libibverbs.so.1", "librdmacm.so.1", *map(str, build.folder.glob("*-rdmav*.so"))]
     done = subprocess.run(
         [sys.executable, "-c", _LOAD, *names],
+        cwd="/",  # in a tree of rdma-core, its unbuilt pyverbs would hide the real one
         env={**os.environ, **build.environment},
         capture_output=True,
         errors="replace",

@@ -10,7 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from conformance.config.candidate_flags import add_candidate_flags
+from conformance.config.errors import UsageError
 from conformance.lab.adapter import running_model, take_notes
+from conformance.lab.candidate import STOCK, Candidate, parse_candidate
+from conformance.lab.equip import equip
 from conformance.lab.guests import DEFAULT_GUEST, GUESTS
 from conformance.lab.host import child, say, termination_as_interrupt
 from conformance.lab.job import PEER, SHARE, Job
@@ -21,9 +25,22 @@ from conformance.outcome import SetupError
 # As for env(1) and timeout(1): our own failure, apart from any usual status of the command.
 _LAB_FAILED = 125
 _INTERRUPTED = 130
+_OF_THE_JOB = (
+    "command",
+    "guest",
+    "pair",
+    "loss_percent",
+    "soft",
+    "cpus",
+    "timeout",
+    "share",
+    "console",
+)
 
 
-def run_in_guest(command: Sequence[str], **options: Any) -> subprocess.CompletedProcess[str]:
+def run_in_guest(
+    command: Sequence[str], candidate: Candidate = STOCK, **options: Any
+) -> subprocess.CompletedProcess[str]:
     """Run a command, showing its output and returning it too. The options are those of `Job`."""
     stdout: list[str] = []
     stderr: list[str] = []
@@ -36,7 +53,7 @@ def run_in_guest(command: Sequence[str], **options: Any) -> subprocess.Completed
         stderr.append(text)
         print(text, end="", file=sys.stderr, flush=True)
 
-    status = run_job(Job(command, **options), on_stdout, on_stderr)
+    status = run_job(equip(Job(command, **options), candidate), on_stdout, on_stderr)
     return subprocess.CompletedProcess(command, status, "".join(stdout), "".join(stderr))
 
 
@@ -56,7 +73,7 @@ def run_on_model(model: Model, command: Sequence[str], seed: int, timeout: float
     return status if status >= 0 else 128 - status
 
 
-def parse_job(argv: Sequence[str] | None) -> tuple[Job, Model | None, int]:
+def parse_job(argv: Sequence[str] | None) -> tuple[Job, Candidate, Model | None, int]:
     parser = argparse.ArgumentParser(
         prog="python -m conformance.lab.shell",
         description="Run a command as root in a fresh guest, in a copy of the suite's source.",
@@ -72,13 +89,18 @@ def parse_job(argv: Sequence[str] | None) -> tuple[Job, Model | None, int]:
     add("--timeout", type=float, default=Job.timeout, metavar="SECONDS")
     add("--share", type=Path, metavar="DIR", help=f"mount this folder, writable, at {SHARE}")
     add("--console", type=Path, metavar="FILE", help="write the kernel's console here")
+    add_candidate_flags(add)
     add("--model", choices=list(MODELS), help="run it on the host instead, over this adapter")
     add("--seed", type=int, default=0, metavar="N", help="of the model's delays")
     add("command", nargs="+", metavar="COMMAND")
-    values = vars(parser.parse_args(argv))
-    model, seed = MODELS.get(values.pop("model")), values.pop("seed")
-    job = Job(**values)
-    if model and job != Job(job.command, timeout=job.timeout):
+    arguments = parser.parse_args(argv)
+    try:
+        candidate = parse_candidate(arguments)
+    except UsageError as error:
+        parser.error(str(error))
+    model, seed = MODELS.get(arguments.model), arguments.seed
+    job = Job(**{name: getattr(arguments, name) for name in _OF_THE_JOB})
+    if model and (job, candidate) != (Job(job.command, timeout=job.timeout), STOCK):
         parser.error("--model boots no guest, so it goes with --seed and --timeout only")
     if not 0 <= job.loss_percent < 100:
         parser.error("--loss must be at least 0 and below 100")
@@ -88,13 +110,16 @@ def parse_job(argv: Sequence[str] | None) -> tuple[Job, Model | None, int]:
         parser.error("--cpus and --timeout must be above 0")
     if job.share and not job.share.is_dir():
         parser.error(f"--share: {job.share} is not a folder")
-    return job, model, seed
+    return job, candidate, model, seed
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        job, model, seed = parse_job(argv)
-        return run_on_model(model, job.command, seed, job.timeout) if model else run_job(job)
+        job, candidate, model, seed = parse_job(argv)
+        if model:
+            return run_on_model(model, job.command, seed, job.timeout)
+        with termination_as_interrupt():
+            return run_job(equip(job, candidate))
     except SetupError as error:
         say(str(error))
         return _LAB_FAILED

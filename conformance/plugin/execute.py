@@ -17,7 +17,13 @@ from conformance.lab.adapter import AdapterLost, model_folder, take_notes
 from conformance.plugin import internals
 from conformance.plugin.child import Child, ChildLost
 from conformance.plugin.collect import JOB, Job
-from conformance.plugin.kernel import Heard, KernelLog, add_kernel_evidence
+from conformance.plugin.kernel import (
+    Heard,
+    KernelLog,
+    add_kernel_evidence,
+    lockdep_has_stopped,
+    slowdown,
+)
 from conformance.plugin.plan import Plan
 from conformance.plugin.probe import link_is_down
 from conformance.plugin.processes import CoreLock
@@ -156,6 +162,7 @@ class Executor:
             limit = _usual_limit(job)
             if timeout := marks.get("rdma_timeout"):
                 limit = float(timeout.args[0] if timeout.args else timeout.kwargs["seconds"])
+                limit *= slowdown()
             limit *= self._plan.options.timeout_scale
             after = self._numbers[following] if following else None
             request = RunCase(self._numbers[item], after, number, trace_file(self._plan, job))
@@ -246,10 +253,11 @@ class Executor:
     def _give_up_a_damaged_kernel(self, job: Job, result: CaseResult, heard: Heard) -> None:
         """Later cases would meet a dead task's locks or freed memory, and the lab can reboot."""
         label, oopsed = job.target.label, has_oops(heard.log)
-        damaged = oopsed or (job.case.stops_kernel and result.verdict in FAILURES)
+        blind = heard.report is not None and lockdep_has_stopped()
+        damaged = oopsed or blind or (job.case.stops_kernel and result.verdict in FAILURES)
         if damaged and os.environ.get(LAB_VARIABLE) and label not in self.halted:
             self.halted.add(label)
-            what = "oopsed" if oopsed else "may have been damaged"
+            what = "oopsed" if oopsed else "stopped checking" if blind else "may have been damaged"
             self._sink("wedged", label, f"The kernel {what} in {job.case.id}.")
 
     def _inquire(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from conformance.lab.adapter import model_folder
+from conformance.outcome import SetupError
 from conformance.results.kernel_log import (
     bus_of,
     excerpt,
@@ -18,10 +20,12 @@ from conformance.results.kernel_log import (
     sentence,
 )
 from conformance.results.model import CaseResult
+from conformance.setting import LAB_VARIABLE, SLOWDOWN_VARIABLE
 
 DEVICE = "/dev/kmsg"
 _RDMA_DEVICES = "/sys/class/infiniband"
 _WARN_ONCE_SWITCH = "/sys/kernel/debug/clear_warn_once"
+_LOCKDEP_STATISTICS = "/proc/lockdep_stats"
 _FROM_THE_KERNEL = range(8)  # priorities of facility 0; a process may write to the log too
 
 
@@ -42,6 +46,28 @@ def why_unreadable() -> str | None:
             f"{error.strerror}. It takes CAP_SYSLOG, or `sysctl kernel.dmesg_restrict=0`."
         )
     return None
+
+
+def slowdown() -> int:
+    """How many times as long everything may take, as the lab knows of its guest."""
+    return int(os.environ.get(SLOWDOWN_VARIABLE, "1"))
+
+
+def lockdep_has_stopped() -> bool:
+    """It does at its first report, and at KASAN's, until the next boot."""
+    try:
+        statistics = Path(_LOCKDEP_STATISTICS).read_text()
+    except OSError:
+        return False
+    return re.search(r"debug_locks: +0", statistics) is not None
+
+
+def require_lockdep() -> None:
+    """In the lab, where a report from before the first case would blind the whole run."""
+    if os.environ.get(LAB_VARIABLE) and not model_folder() and lockdep_has_stopped():
+        with closing(KernelLog(from_boot=True)) as log:
+            heard = log.take()
+        raise SetupError(f"lockdep switched itself off before the first case:\n{heard.log}")
 
 
 def interpret(
@@ -81,7 +107,7 @@ def add_kernel_evidence(result: CaseResult, heard: Heard, doubt: str = "") -> No
 class KernelLog:
     """What is logged from now on. Without the right to read it, nothing ever is."""
 
-    def __init__(self) -> None:
+    def __init__(self, from_boot: bool = False) -> None:
         # A process that could not be killed sets off the watchdog again and again.
         self.ignore_lockups = False
         adapters = (link.resolve().name for link in Path(_RDMA_DEVICES).glob("*/device"))
@@ -90,7 +116,7 @@ class KernelLog:
         if not model_folder():  # this kernel has no part in a model
             with suppress(OSError):
                 self._file = os.open(DEVICE, os.O_RDONLY | os.O_NONBLOCK)
-                os.lseek(self._file, 0, os.SEEK_END)
+                os.lseek(self._file, 0, os.SEEK_SET if from_boot else os.SEEK_END)
 
     def take(self) -> Heard:
         """What has been logged since the last call."""

@@ -19,7 +19,7 @@ from conformance.config.providers import Provider, load_providers, provider_for
 from conformance.config.site import Site, load_site, overlay
 from conformance.outcome import SetupError
 from conformance.plugin.inventory import Case
-from conformance.plugin.kernel import why_unreadable
+from conformance.plugin.kernel import require_lockdep, slowdown, why_unreadable
 from conformance.plugin.probe import Probe
 from conformance.plugin.resume import resumed
 from conformance.plugin.selection import load_entries, requirements, select_cases
@@ -160,7 +160,8 @@ def find_targets(
     options = request.options
     targets = []
     unusable: list[Untested] = []
-    with Probe(options.timeout_scale) as probe:
+    require_lockdep()
+    with Probe(options.timeout_scale * slowdown()) as probe:
         ports = probe.ports()
         offered = [port for port in ports if only is None or port.device in only]
         for port in _choose_ports(options, offered):
@@ -226,6 +227,7 @@ def _choose_ports(options: Options, ports: Sequence[Port]) -> list[Port]:
 def _target(request: Request, probe: Probe, port: Port, ports: Sequence[Port]) -> Target:
     options, site = request.options, request.site
     fabric = site.fabric(port)
+    fabric = replace(fabric, wait_seconds=fabric.wait_seconds * slowdown())
     if options.gid_index is not None:
         fabric = overlay(fabric, {"gid_index": options.gid_index})
     probe.check_usable(port, fabric)

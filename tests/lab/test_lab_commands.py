@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -88,8 +89,8 @@ def lab(monkeypatch):
         return ending
 
     monkeypatch.setattr(command, "run_job", run_job)
-    monkeypatch.setattr(command, "ensure_image", lambda guest: lab)
-    monkeypatch.setattr(command, "find_qemu", lambda: "qemu")
+    monkeypatch.setattr(command, "equip", lambda job, candidate: replace(job, kinds=lab.kinds))
+    monkeypatch.setattr(command, "find_qemu", lambda arch: "qemu")
     return lab
 
 

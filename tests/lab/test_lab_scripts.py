@@ -68,3 +68,16 @@ def test_another_distribution_is_told_the_packages():
     result = call("common.sh", "eval", steps)
     assert result.returncode == 3
     assert result.stderr.splitlines()[1:] == ["  here"]
+
+
+@pytest.mark.parametrize(
+    ("options", "package"),
+    [("--patch=x", "patch"), ("--debug-kernel", "flex"), ("--arch ARM64", "qemu-system-arm")],
+)
+def test_only_the_option_that_needs_a_package_installs_it(options, package):
+    def needed(options):
+        steps = f'need() {{ echo "$1"; }}; need_for_candidate lab {options}'
+        return call("common.sh", "eval", steps).stdout.split()
+
+    assert package in needed(options)
+    assert package not in needed("--profile quick")

@@ -11,7 +11,6 @@ import random
 import resource
 import signal
 import time
-from types import SimpleNamespace
 
 import pytest
 from runner_sandbox import is_running, wait_for
@@ -109,8 +108,8 @@ def kill_guest(trial):
         raise GuestDied("", why_it_ended("the guest", -signal.SIGKILL, console, ""))
 
     trial.monkeypatch.setattr(command, "run_job", run_job)
-    trial.monkeypatch.setattr(command, "find_qemu", lambda: "qemu")
-    trial.monkeypatch.setattr(command, "ensure_image", lambda _: SimpleNamespace(kinds=["siw"]))
+    trial.monkeypatch.setattr(command, "find_qemu", lambda arch: "qemu")
+    trial.monkeypatch.setattr(command, "equip", lambda job, candidate: job)
     return command.run_lab([], [], trial.folder.parent, reboots=trial.chance.choice([0, 1]))
 
 

@@ -38,6 +38,44 @@ unpack_suite() {
     : >/run/unpacked
 }
 
+# What the host has put into /opt/lab takes the place of the guest's own code.
+install_kernel() {
+    rm -rf "$modules"
+    mv /opt/lab/kernel "$modules"
+    depmod 2>/dev/null
+}
+
+install_packages() {
+    DEBIAN_FRONTEND=noninteractive dpkg --force-confnew --install /opt/lab/debs/*.deb >/dev/null
+    # dpkg does not look at what depends on the version that it has replaced.
+    apt-get -qq check
+    if [[ $(find "$modules/" -name '*.ko*' -cnewer /run/unpacked -print -quit) ]]; then depmod; fi
+}
+
+install_modules() {
+    local file name old needs logged
+    mkdir -p /etc/modprobe.d
+    for file in /opt/lab/modules/*.ko; do
+        name=$(basename "$file" .ko)
+        if [[ -e /sys/module/$name ]] || grep -qs "/${name//_/[-_]}.ko" "$modules/modules.builtin"; then
+            echo "$name is built into this kernel, or in use, so it cannot be replaced."
+            return 1
+        elif old=$(modinfo -n "$name" 2>/dev/null); then
+            cp "$file" "$old"
+        else
+            install -D "$file" "$modules/extra/$name.ko"
+            depmod 2>/dev/null
+        fi
+        # It may need other modules than the one that it replaces.
+        needs=$(modinfo -F depends "$file")
+        if [[ $needs ]]; then echo "softdep $name pre: ${needs//,/ }" >>/etc/modprobe.d/lab.conf; fi
+    done
+    logged=$(dmesg | wc -l)
+    for file in /opt/lab/modules/*.ko; do
+        modprobe "$(basename "$file" .ko)" || { dmesg | tail -n "+$((logged + 1))" && return 1; }
+    done
+}
+
 # Each kind gets an interface of its own, because rdma_cm picks a device by its address.
 make_devices() {
     local kind link=0 host=1
@@ -81,7 +119,8 @@ serve_ssh() {
     ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key
     await_file /lab/user-key.pub
     cp /lab/user-key.pub /root/.ssh/authorized_keys
-    /usr/sbin/sshd -h /etc/ssh/ssh_host_ed25519_key -o UsePAM=no -o PasswordAuthentication=no
+    /usr/sbin/sshd -h /etc/ssh/ssh_host_ed25519_key -o UsePAM=no -o PasswordAuthentication=no \
+        "${sshd_options[@]}"
     cp /etc/ssh/ssh_host_ed25519_key.pub /lab/host-key.pub
 }
 
@@ -100,8 +139,14 @@ set_up() {
     set -e -o pipefail
     mount_file_systems
     unpack_suite &
+    local unpacking=$! modules
+    modules=/lib/modules/$(</proc/sys/kernel/osrelease)
+    if [[ ! $stock ]]; then wait $unpacking; fi
+    if [[ -d /opt/lab/kernel ]]; then install_kernel; fi
+    if [[ -d /opt/lab/debs ]]; then install_packages; fi
+    if [[ -d /opt/lab/modules ]]; then install_modules; fi
     make_devices
-    wait $!
+    if [[ $stock ]]; then wait $unpacking; fi
     if [[ $role == peer ]]; then serve_ssh; elif [[ $pair ]]; then reach_peer; fi
 }
 
@@ -154,15 +199,16 @@ mkfifo /run/never
 exec {never}<>/run/never
 ulimit -l unlimited
 keep_in_touch &
-(set_up)
+(set_up) >/run/set-up.log 2>&1
 # shellcheck disable=SC2181  # as a condition, set_up would run without its "set -e"
 if (($? != 0)); then
-    : >/lab/set-up-failed
+    tail -n 30 /run/set-up.log | tee "/lab/set-up.$role"
+    mv "/lab/set-up.$role" /lab/set-up-failed
 elif [[ $role == peer ]]; then
     while :; do pause 3600; done
 else
     run_command
-    keep_caches
+    if [[ $stock ]]; then keep_caches; fi
 fi
 : >/lab/finished
 while :; do pause 3600; done
