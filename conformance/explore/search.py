@@ -24,6 +24,7 @@ from conformance.outcome import Record, Violation
 from conformance.results.exploring import RULE, finding_id
 from conformance.rules import catalogue
 
+PROGRAMS = 8  # of a batch
 # A shrinking program's waits are this many times the device's latency, within these bounds.
 _LATENCIES, _SHORTEST_PATIENCE = 30, 0.05
 
@@ -56,15 +57,20 @@ def explore(rig: Rig, programs: int) -> None:
         rig.session.passed("programs", None, None)
 
 
-def _play(outer: Rig, program: Program, patience: float) -> tuple[Stage, Failure | None]:
-    claims, setting = claims_of(outer), outer.setting
+def traits_of(rig: Rig, patience: float) -> Traits:
+    claims, setting = claims_of(rig), rig.setting
     traits = Traits(
         claims.transport, patience, steerings=frozenset(setting.steerings), promises=claims.features
     )
     if set(ATOMICS) <= set(claims.ops.get("rc", ())) and "atomics" not in traits.steerings:
-        word, reply = probes.atomic_order(outer)
+        word, reply = probes.atomic_order(rig)
         traits = traits._replace(word_order=word, reply_order=reply)
-    rig = Rig(setting, Record(), {}, outer.testbed)
+    return traits
+
+
+def _play(outer: Rig, program: Program, patience: float) -> tuple[Stage, Failure | None]:
+    claims, traits = claims_of(outer), traits_of(outer, patience)
+    rig = Rig(outer.setting, Record(), {}, outer.testbed)
     rig.is_case = False
     stage = Stage(rig, claims, traits)
     try:

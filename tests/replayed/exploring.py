@@ -18,11 +18,12 @@ def score(bug: Bug, seed: int, seconds: float) -> dict:
     clean = clean_tree()
     tree = clean.with_name("edited")
 
-    def on_clean(arguments: list[str]) -> list[dict]:
-        return list(results_on(clean, [*common, *arguments]))
+    def passes_without(batch: dict) -> bool:
+        again = [f"--case={batch['id']}", f"--round={batch['round']}", "--trials=1"]
+        return [each["verdict"] for each in results_on(clean, [*common, *again])] == ["pass"]
 
     with locked(tree.with_suffix(".lock"), lambda: say("waiting for another score")):
         put_back(bug, clean, tree)
         arguments = [*common, "--suite=explore", f"--duration={seconds:g}s", "--shrink=5s"]
         with closing(results_on(tree, arguments)) as results:
-            return {"seed": seed, **first_catch(results, on_clean)}
+            return {"seed": seed, **first_catch(results, passes_without)}

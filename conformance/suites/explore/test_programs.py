@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import pytest
 
-from conformance.explore.search import explore
+from conformance.explore.search import PROGRAMS, explore
 from conformance.harness.rig import Rig
 from conformance.suites.declare import rule
-
-PROGRAMS = 8
 
 
 @rule("explore.programs", number=range(1, 9), quick={"number": 1})
