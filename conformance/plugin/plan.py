@@ -24,6 +24,7 @@ from conformance.plugin.probe import Probe
 from conformance.plugin.resume import resumed
 from conformance.plugin.selection import load_entries, requirements, select_cases
 from conformance.render.models import device_title
+from conformance.results import exploring
 from conformance.results.entries import Deviation
 from conformance.results.expectations import Expectations
 from conformance.rules import catalogue
@@ -125,6 +126,8 @@ class Plan:
         )
         names = ["device", "gid-index", "peer-process", "case", "profile", "round", "trials"]
         names += ["seed", "timeout-scale", "disruptive", "bisect"]
+        if case.rule == exploring.RULE:  # the deviations in force shape its programs
+            names += ["expect", "no-builtin-deviations"]
         if model := target.facts.get("model"):
             command = ["lab", "--model", model, *shlex.split(options.lab_arguments)]
         elif guest := os.environ.get(LAB_VARIABLE):
