@@ -45,9 +45,8 @@ def explore(rig: Rig, programs: int) -> None:
     tally: Counter[str] = Counter()
     steered: Counter[str] = Counter()
     rig.record.measurements.update(explored=tally, steered=steered)
-    for _ in range(programs):
-        program = generate(rig.random.getrandbits(64), claims_of(rig))
-        stage, failure = _play(rig, program, rig.timeout)
+    for program in programs_of(rig, programs):
+        stage, failure = play(rig, program, rig.timeout)
         verbs = _verbs_in(stage.rig.session.log[stage.set_up : stage.read])
         tally.update(programs=1, calls=verbs, completions=stage.world.completions)
         steered.update(stage.world.steered)
@@ -55,6 +54,14 @@ def explore(rig: Rig, programs: int) -> None:
             raise _finding(rig, program, failure)
     if tally["completions"]:
         rig.session.passed("programs", None, None)
+
+
+def programs_of(rig: Rig, number: int) -> list[Program]:
+    return [generate(rig.random.getrandbits(64), claims_of(rig)) for _ in range(number)]
+
+
+def short_patience(rig: Rig) -> float:
+    return min(rig.timeout, max(_SHORTEST_PATIENCE, _LATENCIES * probes.latency(rig)))
 
 
 def traits_of(rig: Rig, patience: float) -> Traits:
@@ -68,7 +75,7 @@ def traits_of(rig: Rig, patience: float) -> Traits:
     return traits
 
 
-def _play(outer: Rig, program: Program, patience: float) -> tuple[Stage, Failure | None]:
+def play(outer: Rig, program: Program, patience: float) -> tuple[Stage, Failure | None]:
     claims, traits = claims_of(outer), traits_of(outer, patience)
     rig = Rig(outer.setting, Record(), {}, outer.testbed)
     rig.is_case = False
@@ -118,10 +125,10 @@ def _finding(rig: Rig, program: Program, failure: Failure) -> Violation:
 
 def _shrunk(rig: Rig, program: Program, failure: Failure) -> tuple[Program, Failure]:
     end = time.monotonic() + rig.setting.shrink_seconds
-    patience = min(rig.timeout, max(_SHORTEST_PATIENCE, _LATENCIES * probes.latency(rig)))
+    patience = short_patience(rig)
 
     def same_failure(candidate: Program, patience: float) -> Failure | None:
-        found = _play(rig, candidate, patience)[1]
+        found = play(rig, candidate, patience)[1]
         return found if found and found.id == failure.id else None
 
     smallest = shrink(

@@ -178,13 +178,17 @@ class Executor:
                 add_kernel_evidence(result, heard)
             if request.trace:
                 take_trace(result, request.trace)
-            result, finding = (result, None) if reported else exploring.split(result)
+            finding = None
+            # A kernel's report and an outage are laid at the door of a case, and so of the batch.
+            is_found = result.rule == exploring.RULE and result.verdict in FAILURES
+            if is_found and not (reported or link_is_down(job.target.port)):
+                result, finding = exploring.split(result)
             if finding:
                 self._seek_a_reproducer(item, finding, request, limit, alone)
                 finding.evidence["replay"] = self._plan.replay(job.target, job.case, number)
                 finding.round = number if self._soak else None
                 self._sink("found", job.target.label, finding)
-                is_doubtful = finding.surprise
+                is_doubtful = finding.surprise or finding.verdict != "fail"
             elif result.verdict in FAILURES and not reported:
                 self._seek_a_reproducer(item, result, request, limit, alone)
         if result.verdict in (*FAILURES, "error", "inconclusive"):

@@ -11,14 +11,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from conformance import outcome
 from conformance.calls import text
 from conformance.calls.engine import RunRace
 from conformance.calls.record import Record
 from conformance.calls.shrinking import shrink
+from conformance.explore import crashes
 from conformance.harness.replay import BROKEN, CANNOT_TELL, replay
+from conformance.harness.rig import Rig
 from conformance.harness.testbed import Testbed
 from conformance.race import build
 from conformance.render import reproducer
+from conformance.results import exploring
 from conformance.results.model import CaseResult
 from conformance.setting import Setting
 
@@ -29,8 +33,13 @@ def reduce(
     result: CaseResult, setting: Setting, facts: dict[str, Any], seconds: float
 ) -> Iterator[dict[str, Any]]:
     """Yields evidence, each time better. The last has the reproducer's `outcome`."""
-    record = whole = text.decode(result.evidence["record"])
     testbed = Testbed(setting.port, setting.fabric, setting.peer)
+    is_alone = not (setting.peer.host or setting.peer.separate_process)
+    if result.verdict == "crash" and exploring.names_findings(result.id) and is_alone:
+        smaller = crashes.shrunk(Rig(setting, outcome.Record(), {}, testbed), seconds)
+        result.evidence.update(smaller)
+        yield {"record": result.evidence["record"], **smaller}
+    record = whole = text.decode(result.evidence["record"])
     about: dict[str, Any] = {"recorded_steps": len(whole.steps)}
     if setting.peer.host:
         yield {"reproducer": {**about, "outcome": "not tried", "why": "The target is on a peer."}}
@@ -83,5 +92,5 @@ def _try(source: str, devices: tuple[str, str], seconds: float) -> dict[str, str
             why = getattr(error, "strerror", "it did not end")
             return {"outcome": _OUTCOMES[CANNOT_TELL], "why": f"It could not be run: {why}."}
     said = done.stderr.strip().splitlines()[-1:]
-    outcome = _OUTCOMES.get(done.returncode, _OUTCOMES[CANNOT_TELL])
-    return {"outcome": outcome, **({"why": said[0][:300]} if said else {})}
+    ending = _OUTCOMES.get(done.returncode, _OUTCOMES[CANNOT_TELL])
+    return {"outcome": ending, **({"why": said[0][:300]} if said else {})}

@@ -6,15 +6,19 @@ that was broken, with an id that is the same whichever program found it.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from conformance.results.model import TALLIES, CaseResult
+from conformance.results.model import FAILURES, TALLIES, CaseResult
 from conformance.results.wording import count
 
 RULE = "explore.programs"
 _FUNCTION = "explored"
+_VERBS_MODULE = re.compile(
+    r"verbs/(cq|post|qp|mw|memory|device)\.py"
+)  # in a stack, innermost first
 
 
 def finding_id(rule: str, params: Mapping[str, str]) -> str:
@@ -27,12 +31,15 @@ def names_findings(pattern: str) -> bool:
 
 def split(result: CaseResult) -> tuple[CaseResult, CaseResult | None]:
     """A batch's own result, and its finding if it has one."""
-    if result.verdict != "fail" or "finding" not in result.evidence:
+    if result.rule != RULE or result.verdict not in FAILURES:
         return result, None
     evidence = dict(result.evidence)
-    about = evidence.pop("finding")
+    params = {"check": result.verdict}
+    if module := _VERBS_MODULE.search(str(evidence.get("stacks"))):
+        params["in"] = module[1]
+    about = evidence.pop("finding", {"rule": RULE, "params": params})
     name, rule, params = finding_id(**about), about["rule"], about["params"]
-    finding = CaseResult(name, rule, "fail", params, result.message, evidence=evidence)
+    finding = CaseResult(name, rule, result.verdict, params, result.message, evidence=evidence)
     measurements = {**result.measurements, "found": {name: 1}}
     batch = replace(result, verdict="observed", observed="found a failure", message=None)
     return replace(batch, evidence={}, measurements=measurements, known=None), finding
@@ -55,7 +62,7 @@ def totals(cases: Iterable[CaseResult]) -> dict[str, Counter[str]]:
 
 def sentences(cases: Iterable[CaseResult]) -> list[str]:
     explored, steered, found = totals(cases).values()
-    if not explored:
+    if not (explored or found):
         return []
     lines = [
         f"Explored {count(explored['programs'], 'program')} with {explored['calls']} calls and "

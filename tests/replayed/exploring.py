@@ -8,13 +8,14 @@ from conformance.lab.cache import locked
 from conformance.lab.host import say
 from tests.seeded.exploring import first_catch
 
-from .bugs import Bug, put_back
+from .bugs import HERE, Bug, put_back
 from .score import results_on
 from .source import clean_tree
 
 
 def score(bug: Bug, seed: int, seconds: float) -> dict:
     common = [f"--model={bug.model}", "--timeout-scale=0.2", f"--seed={seed}"]
+    common.append(f"--config={HERE / 'short-waits.toml'}")
     clean = clean_tree()
     tree = clean.with_name("edited")
 
