@@ -14,6 +14,7 @@ AVOIDED = {
     "resizes-without-a-poll": "a resize that no poll follows",
     "beyond-a-window": "a request that passes the end of a window",
     "bind-behind-sends": "a bind or LOCAL_INV behind unfinished requests",
+    "fetch-behind-a-fence": "a READ or an atomic that is fenced, or behind an unfinished fence",
     "uc-local-inv": "LOCAL_INV on UC",
     "reset-with-sends": "RESET with sends pending, except by way of ERR",
     "sqd-after-a-lap": "SQD once the send ring has lapped",

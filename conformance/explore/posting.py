@@ -10,6 +10,7 @@ from conformance.calls.data import (
     RECEIVED,
     REMOTE_READ,
     REMOTE_WRITE,
+    SEND_FENCE,
     SEND_INLINE,
     SEND_SIGNALED,
     Op,
@@ -135,8 +136,9 @@ class Poster:
             work = work._replace(unsignalled=not is_signalled)
             if work.op is Op.SEND_INV and any(each.op is Op.SEND_INV for each in made):
                 work = work._replace(op=Op.SEND)
-            work = requests.fitted(stage, end, work, api, is_first=not made)
             ahead = [*(send.request for send in qp.sends), *made]
+            is_behind_a_fence = any(each.flags & SEND_FENCE for each in ahead)
+            work = requests.fitted(stage, end, work, api, not made, is_behind_a_fence)
             reads = sum(each.op is Op.READ for each in ahead)
             is_deep = work.op is Op.READ and reads >= end.point.info.reads
             if is_deep and stage.steers("reads-beyond-the-depth"):

@@ -17,7 +17,9 @@ _LONGEST_INLINE = 880
 _CARRIES = (1, 1 << 31, (1 << 32) - 1, (1 << 64) - 1, 0x0123456789ABCDEF)
 
 
-def fitted(stage: Stage, end: End, work: Work, api: str, is_first: bool) -> Work:
+def fitted(
+    stage: Stage, end: End, work: Work, api: str, is_first: bool, is_behind_a_fence: bool
+) -> Work:
     """Without what makes no sense for its opcode or its QP, or meets a known deviation."""
     qp, steers = stage.qp(end), stage.steers
     op, fault = work.op, work.fault
@@ -27,6 +29,10 @@ def fitted(stage: Stage, end: End, work: Work, api: str, is_first: bool) -> Work
         op = Op.READ
     if op in FETCHES and not end.point.info.reads:
         op = Op.WRITE
+    is_fenced = work.fence or (op in ATOMICS and work.place == "again")
+    if op in FETCHES and (is_fenced or is_behind_a_fence) and steers("fetch-behind-a-fence"):
+        work = work._replace(fence=False, place=work.place * (op is Op.READ))
+        op = Op.WRITE if is_behind_a_fence else op
     has_target = op in (*WRITES, *FETCHES)
     inline = work.inline and op not in FETCHES and end.point.info.inline > 0
     makes_sense = {

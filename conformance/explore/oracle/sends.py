@@ -114,7 +114,7 @@ def _judge_failure(world: World, send: Send, status: int) -> None:
         akin = status in (Status.WR_FLUSH_ERR, Status.LOC_QP_OP_ERR)
         if is_local_key and akin and not qp.send_failed and world.steers("local-key-status"):
             return
-        names = [each.name for each in sorted(legal)]
+        names = ["an error of its own"] if legal >= _OWN_ERRORS else [s.name for s in sorted(legal)]
         if not (faults.must_fail(world, send) or qp.send_failed or send.stillborn):
             names.insert(0, Status.SUCCESS.name)
         rule = "errors.aftermath" if qp.send_failed else (rules or [rule_of(send)])[0]
@@ -135,7 +135,7 @@ def _legal_errors(world: World, send: Send) -> set[Status]:
         return {Status.WR_FLUSH_ERR} if world.is_ib else set(_ERRORS)
     for fault in send.faults:
         if qp.reliable or fault.place == LOCAL:
-            legal.update(fault.statuses or _OWN_ERRORS)
+            legal.update(fault.statuses or (_ERRORS if fault.place == LOCAL else _OWN_ERRORS))
     if qp.halted or qp.recv_failed or qp.exposed:
         legal.add(Status.WR_FLUSH_ERR)
     if qp.crossed and qp.peer:

@@ -1,8 +1,9 @@
-"""A READ with the fence flag."""
+"""A READ with the fence flag, or behind one."""
 
 from __future__ import annotations
 
 from conformance.calls.data import SEND_FENCE, SEND_SIGNALED, Op
+from conformance.harness import probes
 from conformance.harness.checks import expect_contents
 from conformance.harness.rig import Rig
 from conformance.outcome import Unsupported
@@ -54,3 +55,20 @@ def test_qp_goes_on_after_a_fenced_read(rig: Rig) -> None:
         raise Unsupported("The device accepted the request, so there is no refusal.")
     pair.post(write)
     pair.expect_sent(write, seconds=rig.short_timeout)
+
+
+@rule("post.progress", fenced=("send", "read", "add"))
+def test_fence_that_is_sent_again(rig: Rig, fenced: str) -> None:
+    """A fence waits for the fetches before it, and not for itself or for those behind it."""
+    pair = rig.connect()
+    probes.require_waiting_for_a_receive(rig)
+    op = Op[fenced.upper()]
+    probes.require(rig, op, pair.spec)
+    listed = [pair.prepare(), pair.prepare(op, 8, flags=FENCED), pair.prepare(Op.READ, 200)]
+
+    pair.initiator.sq.post(*(each.request for each in listed))
+    rig.sleep(rig.settle_time)
+    rig.control("The SEND ahead had no receive at first, so all three were sent again.")
+    pair.post_receives(*listed)
+
+    pair.expect_sent(*listed, seconds=2 * rig.short_timeout)
