@@ -47,7 +47,7 @@ def build_patched(patches: Sequence[Patch], image: Image, kernel: Kernel) -> lis
         files = _compile(names, patched, work, image, kernel)
         forget_old(work)
         for name in changed:
-            if name.endswith(".c") and name in patched and not _is_linked(work, name, files):
+            if name.endswith(".c") and name in patched and not _is_linked(name, files):
                 raise SetupError(
                     f"{name} is not compiled in the configuration of {kernel.release}."
                 )
@@ -98,7 +98,9 @@ def _compile(
         command = [*make, f"M={place}", *settings, "modules"]
         run_tool(command, "the patched source does not build", work / "build.log")
     except SetupError as error:
-        raise SetupError(str(error).replace(f"{place}/drivers/", "drivers/")) from None
+        raise SetupError(
+            re.sub(rf"{re.escape(str(place))}/(?=drivers/|include/)", "", str(error))
+        ) from None
     for file in files:
         if not file.exists():
             raise SetupError(
@@ -108,9 +110,9 @@ def _compile(
     return files
 
 
-def _is_linked(work: Path, source: str, modules: Sequence[Path]) -> bool:
+def _is_linked(source: str, modules: Sequence[Path]) -> bool:
     """kbuild lists each module's objects in its .mod file."""
-    lists = (module.with_suffix(".mod") for module in modules if module.is_relative_to(work))
+    lists = (module.with_suffix(".mod") for module in modules)
     return any(f"{source[:-2]}.o" in each.read_text() for each in lists)
 
 
