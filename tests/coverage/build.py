@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from conformance.lab.guests import DEFAULT_GUEST, GUESTS
 from conformance.lab.host import say
 from conformance.lab.image import ensure_image
 from conformance.lab.rdma_core import Build, build_tree
+from conformance.outcome import SetupError
 from tests.replayed.source import clean_tree
 from tests.seeded.build import MODULES, _root_of, _run_inside
 
@@ -44,6 +46,14 @@ class Part:
     binary: Path
     folder: Path  # with its source and its .gcno files
     gcov: tuple[str, ...] = ("gcov",)
+
+    def claim(self, run: Path) -> None:
+        """Note this build in a run's folder. Another's counters would name the wrong lines."""
+        note, digest = run / f"{self.name}.sha256", hashlib.sha256(self.binary.read_bytes())
+        if not note.exists():
+            note.write_text(digest.hexdigest())
+        if note.read_text() != digest.hexdigest():
+            raise SetupError(f"{run} was counted by another build of {self.name}. Delete it.")
 
 
 def parts(provider: str) -> list[Part]:

@@ -60,6 +60,8 @@ class Run:
 def advance(run: Run, seconds: float) -> None:
     """Finish the run, or stop the suite in a guest after so many seconds."""
     run.folder.mkdir(parents=True, exist_ok=True)
+    for part in build.parts(provider_of(run.target)):
+        part.claim(run.folder)
     counts = _run_theirs(run) if run.tests == THEIRS else _run_suite(run, seconds)
     if counts:
         summary = {"target": run.target, "arguments": list(run.arguments), "counts": counts}

@@ -36,6 +36,8 @@ def share(reaches: Iterable[Reach], *scopes: str) -> tuple[int, int]:
 
 
 def _of_part(part: build.Part, runs: Path) -> Iterator[Reach]:
+    for run in runs.glob("*"):
+        part.claim(run)
     dumps = [file.read_bytes() for file in runs.rglob(f"{part.name}.counters")]
     lines = lines_run(part.binary, sorted(part.folder.glob("*.gcno")), dumps, part.gcov)
     files = [file for file in part.folder.glob("*.[ch]") if file.name in lines or file.match("*.h")]

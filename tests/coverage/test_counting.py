@@ -154,6 +154,16 @@ def test_a_process_that_never_exits_properly_is_counted(library, tmp_path, argum
     assert [number for number in (15, 17, 19, 20) if lines_of(library)[number]] == [line]
 
 
+def test_the_counters_of_another_build_are_refused(tmp_path):
+    part = build.Part("lib", tmp_path / "lib.so", tmp_path)
+    part.binary.write_bytes(b"one")
+    part.claim(tmp_path)
+    part.claim(tmp_path)
+    part.binary.write_bytes(b"other")
+    with pytest.raises(SetupError, match="another build of lib"):
+        part.claim(tmp_path)
+
+
 def reach(scope, run, left, name="post"):
     part, function = build.Part("lib", Path(), Path()), Function("a.c", name, range(0), frozenset())
     return Reach(part, function, scope, frozenset(range(run)), frozenset(range(left)))

@@ -58,7 +58,12 @@ def first_catch(results: Iterable[dict], passes_without: Callable[[dict], bool])
         not_clean.append(caught)
     else:
         caught = None
-    return {"caught": caught, "not_clean": not_clean, "programs": programs, "for": round(seconds, 1)}
+    return {
+        "caught": caught,
+        "not_clean": not_clean,
+        "programs": programs,
+        "for": round(seconds, 1),
+    }
 
 
 def perform(task: str, switches: Switches, seed: int, records: Records) -> dict:

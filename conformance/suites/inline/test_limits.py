@@ -118,7 +118,11 @@ def test_what_happens(rig: Rig, excess: str) -> None:
 )
 def test_over_the_limit_is_whole_or_fails(rig: Rig, op: Op, excess: str, pieces: int) -> None:
     pair = rig.connect(inline=64, send_sge=2)
-    transfer = over_limit(pair, op, excess, pieces)
+    expect_whole_or_failed(pair, over_limit(pair, op, excess, pieces))
+
+
+def expect_whole_or_failed(pair: Pair, transfer: Transfer) -> None:
+    rig = pair.rig
     pair.post_receives(transfer)
     if pair.initiator.sq.try_post(transfer.request).code:
         pair.expect_idle()
@@ -129,7 +133,7 @@ def test_over_the_limit_is_whole_or_fails(rig: Rig, op: Op, excess: str, pieces:
     if sent[0].status == Status.SUCCESS:
         pair.expect_received(transfer)
         pair.settle()
-        return pair.expect_placed(*[transfer] * (op is Op.WRITE))
+        return pair.expect_placed(*[transfer] * (transfer.op is Op.WRITE))
 
     seen, (sink,) = pair.target.recv_cq.wait_and_read(1, rig.settle_time, [transfer.sink])
     expect_guards("the sink of a request that failed", sink)
