@@ -24,7 +24,7 @@ class Player:
         self._poster = Poster(stage, self._poller)
         self._actions: dict[type, Callable[[End, Any], None]] = {
             p.Post: self._poster.post,
-            p.PostReceives: self._poster.post_receives,
+            p.PostReceives: self._post_receives,
             p.Bind: self._poster.bind,
             p.Invalidate: lambda end, _: self._poster.invalidate(end),
             p.Settle: lambda _, action: self._poller.settle(action.retries_too),
@@ -92,6 +92,13 @@ class Player:
             self._poller.settle()
             if self._world.completions == completions:
                 return
+
+    def _post_receives(self, end: End, action: p.PostReceives) -> None:
+        """A queue that has taken more than it granted must then serve them all."""
+        self._poster.post_receives(end, action)
+        rq, peer = self._stage.qp(end).rq, self._stage.peer(end)
+        if len(rq.posted) > rq.depth and self._stage.qp(peer).sound:
+            self._poster.post(peer, p.Post(0, times=max(0, rq.spare), starved=True))
 
     def _poll(self, end: End, action: p.Poll) -> None:
         queue = end.cq(action.of_sends)

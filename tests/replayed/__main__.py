@@ -10,7 +10,7 @@ from pathlib import Path
 from conformance.lab.cache import cache_key
 from conformance.lab.host import termination_as_interrupt
 from conformance.outcome import SetupError
-from tests.seeded.exploring import describe, headline, median_calls
+from tests.seeded.exploring import describe, headline, median_calls, reasons, survivors
 from tests.seeded.records import Records
 
 from . import exploring, table
@@ -65,9 +65,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         ),
         {},
     )
+    real = [name for name, bug in bugs().items() if bug.real]
+    in_areas = [name for name in real if name not in reasons("outside")]
     try:
         with termination_as_interrupt():
-            for name in options.only or bugs():
+            for name in options.only or (in_areas if options.explore else bugs()):
                 found[name] = records.get(name) or attempt(name, options)
                 records.put(name, found[name])
                 case = found[name]["caught"]
@@ -84,13 +86,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.table:
         table.write(found)
     if options.explore:
-        for what, real in ("real bugs", True), ("invented ones", False):
-            print(headline(what, [found[name] for name in found if bugs()[name].real == real]))
-        print(median_calls(found.values()))
+        line, good = headline("bugs", options.only or real, found)
+        print(line, *survivors(found), median_calls(found.values()), sep="\n")
     else:
+        good = all(record["caught"] for record in found.values())
         print(table.headline(found), table.headline(found, real=False))
     print(f"The records are in {records.folder}.")
-    return 0 if all(record["caught"] for record in found.values()) else 1
+    return 0 if good else 1
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import statistics
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -22,19 +22,31 @@ from conformance.results.model import FAILURES
 from conformance.setting import Setting
 
 from . import runs
-from .faults import bugs, replayed, variants
+from .faults import HERE, bugs, read_toml, replayed, variants
 from .legal import members
 from .records import Records
 from .switches import Switches
+
+GOAL = 0.8
 
 _REPAIRS = {"errors-solicit": "error-is-silent", "target-told": "target-not-told"}  # by aid
 _WAIT_SECONDS, _BATCH_SECONDS = 3.0, 60
 
 
+@cache
+def reasons(section: str) -> dict[str, str]:
+    """By bug, for those "outside" the generator's areas and for the "survivors" inside them."""
+    groups = read_toml(HERE / "unexplored.toml")[section]
+    return {name: reason for reason, names in groups.items() for name in names}
+
+
 def tasks(only: Collection[str]) -> list[str]:
-    names = [name for name, bug in {**bugs(), **replayed()}.items() if bug.kind != "rare"]
-    names[:0] = dict.fromkeys(variant.run for variant in variants())
-    return [name for name in names if name in only or not only]
+    names = [*dict.fromkeys(variant.run for variant in variants()), *_no_races(), *replayed()]
+    return [name for name in names if (name in only if only else name not in reasons("outside"))]
+
+
+def _no_races() -> list[str]:
+    return [name for name, bug in bugs().items() if bug.kind != "rare"]
 
 
 def first_catch(results: Iterable[dict], passes_without: Callable[[dict], bool]) -> dict:
@@ -168,25 +180,35 @@ def describe(record: dict) -> str:
     return f"NOTHING in {after}" + f", fired {record.get('fired')}" * ("fired" in record)
 
 
-def headline(what: str, records: Collection[dict]) -> str:
-    caught = [each["caught"] for each in records if each.get("caught")]
-    return f"Exploring catches {len(caught)} of {len(records)} {what}."
+def headline(what: str, names: Collection[str], found: Mapping[str, dict]) -> tuple[str, bool]:
+    """Also whether the goal is met among those that were run."""
+    run = [found[name] for name in names if name in found]
+    caught = [each for each in run if each.get("caught")]
+    longest = max((each["for"] for each in caught), default=0)
+    return (
+        f"Exploring catches {len(caught)} of the {len(run)} {what} that were run, of {len(names)} "
+        f"in all. The slowest took {longest} s."
+    ), len(caught) >= GOAL * len(run)
+
+
+def survivors(found: Mapping[str, dict]) -> list[str]:
+    known = {**reasons("outside"), **reasons("survivors")}
+    missed = [name for name, record in found.items() if not record.get("caught")]
+    return [f"Not caught: {name}: {known.get(name, 'NO REASON KNOWN')}" for name in missed]
 
 
 def median_calls(records: Collection[dict]) -> str:
     caught = [each["caught"] for each in records if each.get("caught")]
     calls = [each["calls"] for each in caught if each["calls"] is not None]
-    return f"The median finding has {statistics.median(calls or [0]):g} calls after set-up."
+    median = statistics.median(calls or [0])
+    return f"The median of {len(calls)} findings has {median:g} calls after set-up."
 
 
 def conclude(records: Records, only: Collection[str]) -> tuple[list[str], bool]:
     found = {task: records.get(task) or {} for task in tasks(only)}
-    alarms = [task for task in found if members(task) and found[task].get("caught", True)]
-    survivors = [task for task in found if not members(task) and not found[task].get("caught")]
-    lines = [
-        headline(what, [each for task, each in found.items() if task in group])
-        for what, group in (("seeded bugs", bugs()), ("replayed bugs", replayed()))
-    ]
-    lines += [f"Not caught: {task}" for task in survivors]
-    lines += [f"False alarm or error: {task}" for task in alarms]
-    return lines, not alarms and len(survivors) <= len(found) / 5
+    legal = {task: found.pop(task) for task in list(found) if members(task)}
+    alarms = [task for task, record in legal.items() if record.get("caught", True)]
+    groups = ("seeded bugs", _no_races()), ("replayed bugs", replayed())
+    lines, met = zip(*(headline(what, names, found) for what, names in groups))
+    alarm_lines = [f"False alarm or error: {task}" for task in alarms]
+    return [*lines, *survivors(found), *alarm_lines], all(met) and not alarms
