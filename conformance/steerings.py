@@ -42,6 +42,7 @@ TOLERATED = {
     "late-sends-stay": "a send posted in ERR is not flushed",
     "local-key-status": "a bad local key gives a flush, or `LOC_QP_OP_ERR`",
     "too-long-status": "a message that is too long gives `LOC_QP_OP_ERR`",
+    "read-flushed-twice": "a READ that has failed completes a second time, with an error",
     "invalidation-flags": "the receive of a SEND_WITH_INV has wrong flags",
     "target-not-told": "an access error raises no event",
     "no-last-wqe-event": "a QP on an SRQ raises no last-WQE event",

@@ -85,7 +85,7 @@ def perform(task: str, switches: Switches, seed: int, records: Records) -> dict:
     faults = [bug.id, *bug.aids] if bug else [variant.id for variant in members(task)]
     fired, lifted = Counter(), bug and _REPAIRS.get(bug.needs)
     if not bug:  # a variant changes what the device claims
-        _testbed(plan).found.clear()
+        _forget_probes()
 
     def batch(case_id: str, number: int, on: list[str]) -> list[dict]:
         case = next(case for case in plan.cases if case.id == case_id)
@@ -111,8 +111,7 @@ def perform(task: str, switches: Switches, seed: int, records: Records) -> dict:
         _probe(plan)
     record = first_catch(search(), passes_without)
     if not bug:
-        for found in _testbed(plan).found, *(_testbed(plan).side(n).found for n in (0, 1)):
-            found.clear()
+        _forget_probes()
     return {"seed": seed, "fired": fired[task] if bug else fired, **record}
 
 
@@ -128,20 +127,18 @@ def _setting(plan: Plan, case, number: int) -> Setting:
     return replace(setting, fabric=replace(setting.fabric, wait_seconds=_WAIT_SECONDS))
 
 
-def _rig(plan: Plan):
-    from conformance.harness.rig import Rig
+def _forget_probes() -> None:
+    from conformance.harness.testbed import Testbed
 
-    return Rig(_setting(plan, plan.cases[0], 0), Record(), {})
-
-
-def _testbed(plan: Plan):
-    return _rig(plan).testbed
+    Testbed.of.cache_clear()
 
 
 def _probe(plan: Plan) -> None:
+    """Once, and without the bug. So a bug that only a probe would meet is not caught."""
     from conformance.explore.search import traits_of
+    from conformance.harness.rig import Rig
 
-    with _rig(plan) as rig:
+    with Rig(_setting(plan, plan.cases[0], 0), Record(), {}) as rig:
         traits_of(rig, rig.timeout)
         assert rig.settle_time
 

@@ -43,6 +43,8 @@ def poll(world: World, call: PollCq, polled: list[Completion]) -> None:
 
 def _complete(world: World, cq: Cq, seen: Completion) -> None:
     work = world.work.get(seen.wr_id)
+    if seen.status and seen.wr_id in world.failed_reads and world.steers("read-flushed-twice"):
+        return world.failed_reads.remove(seen.wr_id)
     if work is None:
         rule, about = world.past.get(seen.wr_id, ("cq.poll-once", ("", "")))
         found = "one came all the same" if seen.wr_id in world.past else "one had another wr_id"

@@ -159,6 +159,8 @@ def _retire(world: World, send: Send, status: int) -> None:
     qp.sends.remove(send)
     del world.work[send.request.wr_id]
     world.past[send.request.wr_id] = "cq.poll-once", send.about
+    if status and send.op is Op.READ:
+        world.failed_reads.add(send.request.wr_id)
     if not status and world.is_ib and send in qp.doubtful:
         qp.doubtful.remove(send)
     if qp.gone:

@@ -35,6 +35,7 @@ class World:
         self.windows: dict[Handle, Grant] = {}  # the latest of each
         self.work: dict[int, Send | Recv] = {}  # by wr_id, until a completion retires it
         self.past: dict[int, tuple[str, tuple[str, str]]] = {}  # why no completion may name it
+        self.failed_reads: set[int] = set()  # by wr_id
         self.arrivals: list[Arrival] = []
         self.steered: Counter[str] = Counter()
         self.completions = 0

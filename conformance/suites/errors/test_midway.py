@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from conformance.calls.conditions import Compare
-from conformance.calls.data import Completion, Op, State
+from conformance.calls.data import LOCAL_WRITE, REMOTE_READ, REMOTE_WRITE, Completion, Op, State
 from conformance.harness import midway
 from conformance.harness.checks import expect, expect_field, expect_none, expect_that
 from conformance.harness.completion import CompletionQueue
@@ -20,6 +20,7 @@ STRIKES = (
     *("initiator-to-err", "target-to-err", "initiator-destroyed", "target-destroyed"),
     *("source-deregistered", "sink-deregistered"),
 )
+_LISTS, _LIST = 6, 16
 
 
 def strike_at(pair: Pair, long: Transfer, strike: str) -> None:
@@ -124,3 +125,22 @@ def test_half_filled_receive_of_an_srq(rig: Rig) -> None:
         pair.expect_arrival(long, seen[0], pair.target.memory.read(long.sink))
     stray = pair.target.recv_cq.wait(1, rig.async_settle_time)
     expect_none(stray, "no further completion", "there was one", "completion.stray")
+
+
+@rule("errors.midway", op=(Op.READ, Op.WRITE), ahead=(0, 2, 5))
+def test_fault_in_a_long_list(rig: Rig, op: Op, ahead: int) -> None:
+    """The refusal comes back while later requests are at every stage of being started."""
+    for _ in range(_LISTS):
+        with rig.scratch() as attempt:
+            pair = attempt.connect(send_depth=_LIST)
+            pair.settle()
+            requests = [pair.prepare(op, 600).request for _ in range(_LIST)]
+            dead = pair.target.memory.region(600, LOCAL_WRITE | REMOTE_READ | REMOTE_WRITE)
+            pair.target.memory.deregister(dead)
+            requests[ahead] = requests[ahead]._replace(remote=dead)
+            end = pair.initiator
+            end.sq.post(*requests)
+            wr_ids = [each.wr_id for each in requests]
+            expect_each_once(rig, "send", end.send_cq, wr_ids, end.info.qp_num)
+            stray = end.send_cq.poll(1)
+            expect_none(stray, "no further completion", "there was one", "send.wr_id")
