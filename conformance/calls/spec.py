@@ -38,7 +38,7 @@ class Spec(NamedTuple):
     wc_flags: int | None = None  # exactly these fields of an extended CQ, and not all that it has
     single_threaded: bool = False  # of an extended CQ
     environment: tuple[bytes, ...] = ()  # as in OpenDevice
-    heap: str = ""  # "ones" or "counting": what malloc's free blocks hold as the queues are made
+    heap: str = ""  # malloc's free blocks hold "ones", or words "counting" from 0 or this number
     mtu: int = MOST  # of the path, in bytes
     ack_timeout: int | None = None  # None: the site's
     retry_count: int | None = None  # likewise

@@ -119,7 +119,9 @@ class _Generator:
             psn=pick(0, self._random.getrandbits(24), (1 << 24) - self._random.randint(1, 12)),
             rnr_retry=7 if "waiting" in has and self._maybe(0.75) else 0,
             reads=pick(0, 3) if is_ib and self._maybe(0.3, "odd-set-up") else pick(1, 2, 4, 16),
-            heap=pick("ones", "counting") if self._maybe(0.15) else "",
+            heap=pick("ones", "counting", *map(str, self._random.sample(range(256), 3)))
+            if self._maybe(0.15)
+            else "",
             vector=pick(0, 0, 1),
             early=pick(1, 3) if self._maybe(0.5, "odd-set-up") else 0,
             passive=is_ib and self._maybe(0.3, "odd-set-up"),

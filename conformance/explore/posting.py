@@ -36,7 +36,8 @@ class Poster:
     def post_receives(self, end: End, action: PostReceives) -> None:
         stage, rq = self._stage, self._stage.qp(end).rq
         room = rq.depth - len(rq.posted)
-        number = room + 1 if action.overflows and room < _LONGEST_LIST else min(action.number, room)
+        overflows = action.overflows and room < _LONGEST_LIST
+        number = room + action.number if overflows else min(action.number, room)
         number = min(number, *(qp.recv_cq.size - qp.recv_cq.load for qp in rq.qps))
         receives = []
         for place in range(number):

@@ -66,7 +66,8 @@ class Endpoint:
             if spec.domain != "none" and self._owns_memory:
                 domains.enter(caller, role, self.memory, spec.domain)
             if spec.heap:
-                caller.do(FillHeap(self.memory.context, *_HEAPS[spec.heap]))
+                words = _HEAPS.get(spec.heap) or (int(spec.heap), 1)
+                caller.do(FillHeap(self.memory.context, *words))
             self._make_queues(beside, share)
             self._make_qp()
         except (Violation, Unsupported, SetupError):

@@ -81,11 +81,13 @@ def first_catch(results: Iterable[dict], passes_without: Callable[[dict], bool])
 def perform(task: str, switches: Switches, seed: int, records: Records) -> dict:
     """Each batch is forked from here, since starting a run in a guest costs more than a batch."""
     bug, seconds = {**bugs(), **replayed()}.get(task), records.get("duration")["seconds"]
-    plan = _plan(bug.provider if bug else members(task)[0].provider, seed)
     faults = [bug.id, *bug.aids] if bug else [variant.id for variant in members(task)]
     fired, lifted = Counter(), bug and _REPAIRS.get(bug.needs)
     if not bug:  # a variant changes what the device claims
         _forget_probes()
+    with switches.set([] if bug else faults):
+        plan = _plan(bug.provider if bug else members(task)[0].provider, seed)
+        _probe(plan)
 
     def batch(case_id: str, number: int, on: list[str]) -> list[dict]:
         case = next(case for case in plan.cases if case.id == case_id)
@@ -107,8 +109,6 @@ def perform(task: str, switches: Switches, seed: int, records: Records) -> dict:
     def passes_without(result: dict) -> bool:
         return not bug or batch(result["id"], result["round"], bug.aids)[-1]["verdict"] == "pass"
 
-    with switches.set([] if bug else faults):
-        _probe(plan)
     record = first_catch(search(), passes_without)
     if not bug:
         _forget_probes()
@@ -131,6 +131,7 @@ def _forget_probes() -> None:
     from conformance.harness.testbed import Testbed
 
     Testbed.of.cache_clear()
+    _plan.cache_clear()
 
 
 def _probe(plan: Plan) -> None:
