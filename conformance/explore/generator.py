@@ -10,7 +10,17 @@ import random
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from conformance.calls.data import ATOMICS, OUTBOUND, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, Op
+from conformance.calls.data import (
+    ATOMICS,
+    FETCHES,
+    OUTBOUND,
+    REMOTE_ATOMIC,
+    REMOTE_READ,
+    REMOTE_WRITE,
+    SENDS,
+    WRITES,
+    Op,
+)
 from conformance.explore import program as p
 from conformance.explore.claims import Claims
 
@@ -22,6 +32,14 @@ _FAULTS = (
     *(f"{end}-{fault}" for end in ("local", "remote") for fault in _KEY_FAULTS),
     *("too-long", "too-long", "misaligned", "over-inline", "too-many-entries", "opcode", "qkey"),
 )
+# The opcodes on which a fault, or a kind of fault, has an effect.
+_OPS_FOR = {
+    "remote": (*WRITES, *FETCHES),
+    "local-right": FETCHES,
+    "too-long": SENDS,
+    "misaligned": ATOMICS,
+}
+_ONLY_ON = {"misaligned": ("rc",), "opcode": ("uc", "ud"), "qkey": ("ud",)}
 # How many of the programs have each.
 _FEATURES = {
     **dict.fromkeys(("lists", "pieces", "inline", "unsignalled", "boundaries"), 0.65),
@@ -41,6 +59,10 @@ def generate(seed: int, claims: Claims) -> p.Program:
     return _Generator(random.Random(seed), claims).program()
 
 
+def _fits(fault: str, qp: str) -> bool:
+    return qp in _ONLY_ON.get(fault, (qp,))
+
+
 class _Generator:
     def __init__(self, source: random.Random, claims: Claims) -> None:
         self._random, self._claims = source, claims
@@ -50,7 +72,7 @@ class _Generator:
         self._on -= {"unsignalled", "fence", "reuse", "sqd"} - claims.features
         if "mw-1" not in claims.features and "mw-2" not in claims.features:
             self._on.discard("windows")
-        self._faults = source.sample(_FAULTS, 3)
+        self._faults = source.sample(_FAULTS, 4)
         self._ops = {qp: self._some(ops) for qp, ops in claims.ops.items()}
         types = [qp for qp in ("rc", "rc", "rc", "rc", "uc", "ud") if qp in claims.ops]
         # The first connection's memory serves all, and that of UD has no remote rights.
@@ -135,10 +157,14 @@ class _Generator:
         return p.Size(anchor, self._pick(-3, -1, 0, 0, 0, 1, 2))
 
     def _work(self, qp: str) -> p.Work:
-        op, place = self._pick(*self._ops[qp]), ""
+        op, place, fault = self._pick(*self._ops[qp]), "", ""
+        if self._maybe(0.15, "faults") and (faults := [f for f in self._faults if _fits(f, qp)]):
+            fault = self._pick(*faults)
+            suited = _OPS_FOR.get(fault, _OPS_FOR.get(fault.partition("-")[0], ()))
+            op = self._pick(*[each for each in self._claims.ops[qp] if each in suited] or [op])
         if self._maybe(0.6, "windows"):
             place = "old-window" if self._maybe(0.2, "faults") else "window"
-            op = Op.SEND_INV if qp == "rc" and self._maybe(0.15) else op
+            op = Op.SEND_INV if qp == "rc" and not fault and self._maybe(0.2) else op
         elif self._maybe(0.6, "chains"):
             place = "fetched" if op in OUTBOUND and self._maybe(0.5) else "again"
         elif self._maybe(0.4, "bare"):
@@ -154,7 +180,7 @@ class _Generator:
             solicited="solicited" in self._claims.features and self._maybe(0.3, "events"),
             place=place,
             layout=self._pick(*layouts) if self._maybe(0.5, "layouts") else "",
-            fault=self._pick(*self._faults) if self._maybe(0.12, "faults") else "",
+            fault=fault,
             variant=self._random.randrange(64),
         )
 

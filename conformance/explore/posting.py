@@ -79,7 +79,9 @@ class Poster:
         if not self._may_change_keys(end):
             return
         length = max(8, end.bytes_in(action.size))
-        region = end.point.memory.region(stage.rig.pattern(length + 1), LOCAL_WRITE | MW_BIND)
+        # A window must not inherit the remote rights that its region has, nor need them.
+        rights = LOCAL_WRITE | MW_BIND | end.point.memory.remote_access * (length % 3 > 0)
+        region = end.point.memory.region(stage.rig.pattern(length + 1), rights)
         flags = SEND_SIGNALED * (not action.unsignalled or self._room(end) == 1)
         access = REMOTE_READ | REMOTE_WRITE * (not action.read_only)
         if action.read_only and stage.steers("remote-faults"):

@@ -14,6 +14,7 @@ from conformance.explore.stage import End, Stage
 _NO_KEY = 0x0BAD0BAD
 _WINDOW_FAULTS = ("", "remote-range", "remote-right")
 _LONGEST_INLINE = 880
+_MISALIGNMENTS = (4, 1, 4, 2, 7)
 _CARRIES = (1, 1 << 31, (1 << 32) - 1, (1 << 64) - 1, 0x0123456789ABCDEF)
 
 
@@ -178,7 +179,9 @@ def _remote(stage: Stage, end: End, work: Work, length: int) -> tuple[Buffer, bo
     is_ordered = stage.qp(end).reliable and (is_fetch or not end.was_written)
     if work.place == "again" and last and not work.fault and suits(last) and is_ordered:
         end.was_written = not is_fetch
-        return last.part(0, min(length, last.length)), op is not Op.READ
+        length = min(length, last.length)
+        at_its_end = op not in ATOMICS and work.variant % 3 > 0  # where the last bytes land
+        return last.part((last.length - length) * at_its_end, length), op is not Op.READ
     content = stage.rig.pattern(length + 8 * (work.fault == "misaligned"))
     if fault:
         return buffers.faulty(peer, content, fault, right_for(op)), False
@@ -187,7 +190,7 @@ def _remote(stage: Stage, end: End, work: Work, length: int) -> tuple[Buffer, bo
         return peer.point.memory.region(content, access), False
     made = peer.point.memory.buffer(content, 0 if op in ATOMICS else work.variant % 3 * 13)
     if work.fault == "misaligned":
-        return made.part(1 + work.variant % 7, 8), False
+        return made.part(_MISALIGNMENTS[work.variant % len(_MISALIGNMENTS)], 8), False
     end.accessed, end.was_written = made, not is_fetch
     return made, False
 

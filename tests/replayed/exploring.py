@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from contextlib import closing
 
 from conformance.lab.cache import locked
 from conformance.lab.host import say
-from tests.seeded.exploring import first_catch
+from conformance.results.exploring import RULE
+from conformance.results.model import FAILURES
 
 from .bugs import HERE, Bug, put_back
 from .score import results_on
@@ -28,3 +30,32 @@ def score(bug: Bug, seed: int, seconds: float) -> dict:
         arguments = [*common, "--suite=explore", f"--duration={seconds:g}s", "--shrink=5s"]
         with closing(results_on(tree, arguments)) as results:
             return {"seed": seed, **first_catch(results, passes_without)}
+
+
+def first_catch(results: Iterable[dict], passes_without: Callable[[dict], bool]) -> dict:
+    """The first batch that finds something, and that passes without the bug."""
+    programs, seconds, findings, not_clean = 0, 0.0, {}, []
+    for result in results:
+        if result["rule"] != RULE or "/explored/" in result["id"]:
+            findings[result["id"]] = result
+            continue
+        programs += result.get("measurements", {}).get("explored", {}).get("programs", 0)
+        seconds += result.get("duration", 0)
+        found = [findings[name] for name in result.get("measurements", {}).get("found", ())]
+        failure = found[0] if found else result
+        if failure["verdict"] not in FAILURES or "known" in failure:
+            continue
+        evidence = failure.get("evidence", {})
+        caught = {key: failure[key] for key in ("id", "verdict", "message")}
+        caught.update({key: evidence.get(key) for key in ("calls", "program", "reproducer")})
+        if passes_without(result):
+            break
+        not_clean.append(caught)
+    else:
+        caught = None
+    return {
+        "caught": caught,
+        "not_clean": not_clean,
+        "programs": programs,
+        "for": round(seconds, 1),
+    }

@@ -3,34 +3,33 @@
 from __future__ import annotations
 
 import itertools
-import json
 import statistics
-import tempfile
-import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing
 from functools import cache
-from pathlib import Path
 
-from conformance.config.options import Options
-from conformance.config.ports import PortName
-from conformance.outcome import Record, Violation
-from conformance.plugin.plan import Plan, find_targets, read_request
-from conformance.results.exploring import RULE, split
-from conformance.results.model import FAILURES
-from conformance.setting import Setting
-
-from . import runs
-from .faults import HERE, bugs, read_toml, replayed, variants
+from .faults import (
+    CORE,
+    HERE,
+    LIBRARIES,
+    Fault,
+    all_faults,
+    bugs,
+    layers_of,
+    read_toml,
+    replayed,
+    variants,
+)
 from .legal import members
+from .programs import Programs, forget_probes
 from .records import Records
-from .switches import Switches
+from .switches import COUNT, Switches
 
 GOAL = 0.8
 
 _REPAIRS = {"errors-solicit": "error-is-silent", "target-told": "target-not-told"}  # by aid
-_WAIT_SECONDS, _BATCH_SECONDS = 3.0, 60
+_MOST_TRIES = 120  # of the programs that give a bug a chance
 
 
 @cache
@@ -49,126 +48,63 @@ def _no_races() -> list[str]:
     return [name for name, bug in bugs().items() if bug.kind != "rare"]
 
 
-def first_catch(results: Iterable[dict], passes_without: Callable[[dict], bool]) -> dict:
-    """The first batch that finds something, and that passes without the bug."""
-    programs, seconds, findings, not_clean = 0, 0.0, {}, []
-    for result in results:
-        if result["rule"] != RULE or "/explored/" in result["id"]:
-            findings[result["id"]] = result
-            continue
-        programs += result.get("measurements", {}).get("explored", {}).get("programs", 0)
-        seconds += result.get("duration", 0)
-        found = [findings[name] for name in result.get("measurements", {}).get("found", ())]
-        failure = found[0] if found else result
-        if failure["verdict"] not in FAILURES or "known" in failure:
-            continue
-        evidence = failure.get("evidence", {})
-        caught = {key: failure[key] for key in ("id", "verdict", "message")}
-        caught.update({key: evidence.get(key) for key in ("calls", "program", "reproducer")})
-        if passes_without(result):
-            break
-        not_clean.append(caught)
-    else:
-        caught = None
-    return {
-        "caught": caught,
-        "not_clean": not_clean,
-        "programs": programs,
-        "for": round(seconds, 1),
-    }
-
-
 def perform(task: str, switches: Switches, seed: int, records: Records) -> dict:
-    """Each batch is forked from here, since starting a run in a guest costs more than a batch."""
     bug, seconds = {**bugs(), **replayed()}.get(task), records.get("duration")["seconds"]
-    faults = [bug.id, *bug.aids] if bug else [variant.id for variant in members(task)]
-    fired, lifted = Counter(), bug and _REPAIRS.get(bug.needs)
-    if not bug:  # a variant changes what the device claims
-        _forget_probes()
-    with switches.set([] if bug else faults):
-        plan = _plan(bug.provider if bug else members(task)[0].provider, seed)
-        _probe(plan)
-
-    def batch(case_id: str, number: int, on: list[str]) -> list[dict]:
-        case = next(case for case in plan.cases if case.id == case_id)
-        setting = _setting(plan, case, number)
-        steerings = tuple(name for name in setting.steerings if name != lifted)
-        setting = replace(setting, steerings=steerings, shrink_seconds=0 if bug else 20)
-        with switches.set(on) as now:
-            results = _batch(case, setting)
-        fired.update(now)
-        return [{**each, "round": number} for each in results]
-
-    def search() -> Iterator[dict]:
-        end = time.monotonic() + seconds
-        for number, case in ((n, case) for n in itertools.count() for case in plan.cases):
-            yield from batch(case.id, number, faults)
-            if time.monotonic() > end:
-                return
-
-    def passes_without(result: dict) -> bool:
-        return not bug or batch(result["id"], result["round"], bug.aids)[-1]["verdict"] == "pass"
-
-    record = first_catch(search(), passes_without)
-    if not bug:
-        _forget_probes()
-    return {"seed": seed, "fired": fired[task] if bug else fired, **record}
+    if bug:
+        return _hunt(bug, Programs(bug.provider, seed, switches), seconds, records)
+    faults = [variant.id for variant in members(task)]
+    forget_probes()  # a variant changes what the device claims
+    try:
+        return _endure(Programs(members(task)[0].provider, seed, switches, faults), faults, seconds)
+    finally:
+        forget_probes()
 
 
-@cache
-def _plan(provider: str, seed: int) -> Plan:
-    options = Options(device=(PortName(f"{provider}0"),), suite=("explore",), seed=seed)
-    request = read_request(options)
-    return Plan(options, request.cases, find_targets(request, None, print)[0])
+def _endure(programs: Programs, variants: list[str], seconds: float) -> dict:
+    record = {"caught": None, "programs": 0, "for": 0.0, "fired": Counter()}
+    while record["for"] < seconds and not record["caught"]:
+        played = programs.play(record["programs"], variants, shrink_seconds=20)
+        record["fired"].update(played.fired)
+        record.update(caught=played.finding, programs=record["programs"] + 1)
+        record["for"] = round(record["for"] + played.seconds, 2)
+    return record
 
 
-def _setting(plan: Plan, case, number: int) -> Setting:
-    setting = plan.setting(plan.targets[0], case, number)
-    return replace(setting, fabric=replace(setting.fabric, wait_seconds=_WAIT_SECONDS))
+def _hunt(bug: Fault, programs: Programs, seconds: float, records: Records) -> dict:
+    """A program that gives the bug no chance runs as it does without it, so it is played once."""
+    faults, lifted = [bug.id, *bug.aids], _REPAIRS.get(bug.needs)
+    record = {"caught": None, "programs": 0, "for": 0.0, "fired": 0, "tries": 0}
+    with closing(_survey(programs, sorted(layers_of([bug.id])), records)) as survey:
+        for number, clean in enumerate(survey):
+            record.update({"programs": number + 1, "for": round(record["for"] + clean["for"], 2)})
+            if record["for"] > seconds or record["tries"] == _MOST_TRIES:
+                break
+            if clean["finding"] or set(faults).isdisjoint(clean["meets"]):
+                continue
+            played = programs.play(number, faults, lifted=lifted)
+            record["tries"] += 1
+            record["fired"] += played.fired[bug.id]
+            is_suspect = played.finding and played.fired[bug.id]
+            if is_suspect and not programs.play(number, bug.aids, lifted=lifted).finding:
+                return {**record, "caught": played.finding}
+    return record
 
 
-def _forget_probes() -> None:
-    from conformance.harness.testbed import Testbed
-
-    Testbed.of.cache_clear()
-    _plan.cache_clear()
-
-
-def _probe(plan: Plan) -> None:
-    """Once, and without the bug. So a bug that only a probe would meet is not caught."""
-    from conformance.explore.search import traits_of
-    from conformance.harness.rig import Rig
-
-    with Rig(_setting(plan, plan.cases[0], 0), Record(), {}) as rig:
-        traits_of(rig, rig.timeout)
-        assert rig.settle_time
-
-
-def _batch(case, setting: Setting) -> list[dict]:
-    from conformance.explore.search import PROGRAMS, explore
-    from conformance.harness.rig import Rig
-
-    def work() -> int:
-        result, record = case.result("pass"), Record()
-        rig = Rig(setting, record, {})
-        try:
-            explore(rig, PROGRAMS)
-        except Violation as violation:
-            result = replace(case.result("fail", str(violation)), evidence=violation.evidence)
-        result.measurements, result.duration = record.measurements, time.monotonic() - began
-        answer.write_text(json.dumps([each.to_json() for each in split(result)[::-1] if each]))
-        return 0
-
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
-        answer, output, began = Path(scratch, "answer"), Path(scratch, "output"), time.monotonic()
-        process = runs.Process(work, output)
-        ended = process.ended_within(_BATCH_SECONDS)
-        process.kill()
-        if ended and process.status > 0:  # our own fault, and so no catch
-            raise runs.SetupError(output.read_text()[-1500:])
-        if answer.exists():
-            return json.loads(answer.read_text())
-        return [case.result("crash" if ended else "hang", "The batch did not finish.").to_json()]
+def _survey(programs: Programs, layers: list[str], records: Records) -> Iterator[dict]:
+    """Each program on the clean stack, with the faults that it gives a chance to fire."""
+    stack = (layer for layer in layers if layer in (LIBRARIES, CORE))
+    name = "-".join(["survey", programs.provider, *stack])
+    known = (records.get(name) or {"programs": []})["programs"]
+    try:
+        for number in itertools.count():
+            if number == len(known):
+                played = programs.play(number, [fault.id for fault in all_faults()], COUNT)
+                known.append(
+                    {"for": played.seconds, "meets": list(played.fired), "finding": played.finding}
+                )
+            yield known[number]
+    finally:
+        records.put(name, {"programs": known})
 
 
 def describe(record: dict) -> str:
@@ -209,4 +145,7 @@ def conclude(records: Records, only: Collection[str]) -> tuple[list[str], bool]:
     groups = ("seeded bugs", _no_races()), ("replayed bugs", replayed())
     lines, met = zip(*(headline(what, names, found) for what, names in groups))
     alarm_lines = [f"False alarm or error: {task}" for task in alarms]
+    for file in sorted(records.folder.glob("survey-*.json")):
+        clean = records.get(file.stem)["programs"]
+        alarm_lines += [f"In {file.stem}: {p['finding']['id']}" for p in clean if p["finding"]]
     return [*lines, *survivors(found), *alarm_lines], all(met) and not alarms
