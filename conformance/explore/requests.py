@@ -14,6 +14,7 @@ from conformance.explore.stage import End, Stage
 _NO_KEY = 0x0BAD0BAD
 _WINDOW_FAULTS = ("", "remote-range", "remote-right")
 _LONGEST_INLINE = 880
+_WITHOUT_IMMEDIATE = {Op.SEND_IMM: Op.SEND, Op.WRITE_IMM: Op.WRITE}
 _MISALIGNMENTS = (4, 1, 4, 2, 7)
 _CARRIES = (1, 1 << 31, (1 << 32) - 1, (1 << 64) - 1, 0x0123456789ABCDEF)
 
@@ -26,6 +27,8 @@ def fitted(
     op, fault = work.op, work.fault
     if op is Op.SEND_INV and not _invalidable(stage, end):
         op = Op.SEND
+    if api == "wr" and not stage.rig.is_ib:  # whose QPs were not made for immediates
+        op = _WITHOUT_IMMEDIATE.get(op, op)
     if op in ATOMICS and steers("atomics"):
         op = Op.READ
     if op in FETCHES and not end.point.info.reads:

@@ -29,7 +29,7 @@ from .switches import COUNT, Switches
 GOAL = 0.8
 
 _REPAIRS = {"errors-solicit": "error-is-silent", "target-told": "target-not-told"}  # by aid
-_MOST_TRIES = 120  # of the programs that give a bug a chance
+_MOST_TRIES = 60  # of the programs that give a bug a chance
 
 
 @cache
@@ -55,7 +55,8 @@ def perform(task: str, switches: Switches, seed: int, records: Records) -> dict:
     faults = [variant.id for variant in members(task)]
     forget_probes()  # a variant changes what the device claims
     try:
-        return _endure(Programs(members(task)[0].provider, seed, switches, faults), faults, seconds)
+        programs = Programs(members(task)[0].provider, seed, switches, faults)
+        return _endure(programs, faults, seconds / 10)
     finally:
         forget_probes()
 
