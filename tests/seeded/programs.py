@@ -66,7 +66,7 @@ class Programs:
             except Violation as violation:
                 finding = {key: violation.evidence[key] for key in ("calls", "program")}
                 finding.update(id=finding_id(**violation.evidence["finding"]))
-                finding.update(message=str(violation), record=violation.evidence.get("record"))
+                finding.update(message=str(violation))
             answer.write_text(json.dumps(finding))
             return 0
 

@@ -64,6 +64,10 @@ def refusable(qp: Qp, request: Request) -> str:
     return "inline.gather" * bool(request.flags & SEND_INLINE and length > qp.cap.max_inline_data)
 
 
+def is_misaligned(request: Request) -> bool:
+    return request.op in ATOMICS and request.remote.address % 8 != 0
+
+
 def local_fault(world: World, send: Send) -> Fault | None:
     if rule := refusable(send.qp, send.request):
         return Fault(rule, LOCAL, certain=rule == "post.wrong-opcode")
@@ -86,7 +90,7 @@ def remote_fault(world: World, send: Send, target: Qp) -> tuple[Fault | None, in
         )
     if not send.length:
         return None, 0
-    if send.op in ATOMICS and part.address % 8:
+    if is_misaligned(send.request):
         return Fault("errors.misaligned-atomic", REMOTE, certain=True), 0
     grant = world.grants.get(part.rkey)
     reach = granted(world, part.rkey, part, target.pd, right_for(send.op))

@@ -58,7 +58,10 @@ def accepted(
 
 def excuses(world: World, qp: Qp, requests: Sequence[Request]) -> list[bool]:
     room = 0 if world.is_iwarp and not qp.sound else qp.cap.max_send_wr - len(qp.sends)
-    return [at >= room or bool(faults.refusable(qp, each)) for at, each in enumerate(requests)]
+    return [
+        at >= room or bool(faults.refusable(qp, each)) or faults.is_misaligned(each)
+        for at, each in enumerate(requests)
+    ]
 
 
 def never_runs(world: World, qp: Qp, request: Request, rule: str) -> None:
