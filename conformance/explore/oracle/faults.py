@@ -111,6 +111,7 @@ def mismatch(send: Send, recv: Recv) -> Fault | None:
     """What is wrong if this message meets this receive. A device may check a key out of reach."""
     if recv.usable < recv.capacity:
         reached = send.op is not Op.WRITE_IMM and needed(send) > recv.usable
+        reached &= send.qp.kind != "ud" or recv.usable >= GRH_BYTES  # where no header need be put
         return BAD_RECEIVE._replace(
             statuses=TOO_LONG.statuses if needed(send) > recv.capacity else BAD_RECEIVE.statuses,
             certain=reached and needed(send) > min(CARRIED, recv.capacity),

@@ -24,8 +24,9 @@ def create(world: World, call: CreateQp, created: CreatedQp) -> None:
         *(send_cq, recv_cq, rq, cap, call.sq_sig_all),
     )
     if (old := world.qps.get(call.qp)) and not qp.reliable:
-        # What was on its way may still arrive.
-        qp.inbound, old.inbound, qp.solicited = old.inbound, [], old.solicited
+        # What was on its way may still arrive, or have used up a receive of an SRQ.
+        qp.inbound, qp.solicited = list(old.inbound), old.solicited
+        old.inbound = old.inbound if rq.is_shared else []
         qp.exposed = old.exposed or bool(qp.inbound)
         for message in qp.inbound:
             message.target = qp
