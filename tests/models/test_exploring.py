@@ -3,6 +3,7 @@
 import json
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -74,3 +75,9 @@ def test_two_jobs_and_a_peer_find_nothing_once_it_steers(tmp_path):
     assert (done.returncode, troubles(load(tmp_path, "mlx5-roce"))) == (0, [])
     assert "Explored 64 programs" in done.stdout
     assert "Steered round known deviations" in done.stdout
+
+
+def test_the_oracle_admits_what_the_adapter_may_do():
+    shell = [sys.executable, "-m", "conformance.lab.shell", "--model", "mlx5", "--"]
+    script = Path(__file__).with_name("play.py")
+    assert subprocess.run([*shell, sys.executable, script]).returncode == 0
