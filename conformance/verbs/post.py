@@ -70,7 +70,7 @@ def post_send(objects: Objects, call: PostSend) -> Outcome | Refusal | None:
 @performs(PostRecv, PostSrqRecv)
 def post_recv(objects: Objects, call: PostRecv | PostSrqRecv) -> Outcome | Refusal | None:
     queue, lists = objects[call.queue], [receive.scatter for receive in call.receives]
-    if call.wipe:
+    if call.wipe and queue.pointer:  # which an SRQ lacks if its QP has not been given it
         descriptors = (abi.RecvWr * len(lists))(*(abi.RecvWr(r.wr_id) for r in call.receives))
         slot = abi.POST_RECV if isinstance(call, PostRecv) else abi.POST_SRQ_RECV
         return _post_and_wipe(objects, queue, slot, descriptors, lists)
