@@ -5,6 +5,8 @@ from conformance.rules import catalogue
 from tests.replayed import score, table
 from tests.replayed.__main__ import main
 from tests.replayed.bugs import bugs, put_back
+from tests.seeded.exploring import reasons
+from tests.seeded.faults import all_faults
 
 SAMPLE = ("070135857", "30978598c")
 
@@ -50,3 +52,9 @@ def test_only_a_new_failure_is_a_catch(edited, clean, caught, tmp_path, monkeypa
     monkeypatch.setattr(score, "put_back", lambda *arguments: None)
     monkeypatch.setattr(score, "results_on", results)
     assert bool(score.score(bugs()[SAMPLE[0]], 1)["caught"]) is caught
+
+
+def test_each_reason_why_programs_miss_a_bug_names_one_that_exists():
+    outside, survivors = (set(reasons(section)) for section in ("outside", "survivors"))
+    assert outside | survivors <= {*bugs(), *(fault.id for fault in all_faults())}
+    assert outside and survivors and outside.isdisjoint(survivors)

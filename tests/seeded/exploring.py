@@ -148,5 +148,6 @@ def conclude(records: Records, only: Collection[str]) -> tuple[list[str], bool]:
     alarm_lines = [f"False alarm or error: {task}" for task in alarms]
     for file in sorted(records.folder.glob("survey-*.json")):
         clean = records.get(file.stem)["programs"]
-        alarm_lines += [f"In {file.stem}: {p['finding']['id']}" for p in clean if p["finding"]]
+        ids = sorted({each["finding"]["id"] for each in clean if each["finding"]})
+        alarm_lines += [f"Without any bug, in {file.stem}: {each}" for each in ids]
     return [*lines, *survivors(found), *alarm_lines], all(met) and not alarms
