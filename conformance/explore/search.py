@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 import time
 from collections import Counter
@@ -42,6 +43,8 @@ class Failure(NamedTuple):
 
 def explore(rig: Rig, programs: int) -> None:
     """Raises the Violation of the first that fails, so that a replay meets the same one."""
+    # The oracle's state is cyclic, and holds many bytes in too few objects to prompt a collection.
+    gc.collect()
     tally: Counter[str] = Counter()
     steered: Counter[str] = Counter()
     rig.record.measurements.update(explored=tally, steered=steered)
