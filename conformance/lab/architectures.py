@@ -41,7 +41,8 @@ AMD64 = Architecture(
     kernel_image="arch/x86/boot/bzImage",
     qemu_package="qemu-system-x86",
     # Emulated vector instructions cost more than they save. rxe and siw fall back to a generic CRC.
-    emulated_cpu="qemu64,+rdrand",
+    # QEMU 7.2 can spoil the flags after a cmpxchg16b that fails, which panics the guest.
+    emulated_cpu="qemu64,+rdrand,-cx16",
     console="ttyS0",
 )
 ARM64 = Architecture(

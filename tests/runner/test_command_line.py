@@ -62,7 +62,6 @@ def refusing(shared_sandbox):
     box.write("site.toml", "[defaults]\nmut = 1024")
     box.write("case.toml", '[[deviation]]\ncase = "inline.gather/god"\ncause = "x"')
     box.write("qp.toml", '[[deviation]]\nrule = "cq.*"\nparams = { qp = "rcc" }\ncause = "x"')
-    box.write("conformance/lab/guests.py", 'GUESTS = {"trixie": 0}\nDEFAULT_GUEST = "trixie"')
     box.write("conformance/lab/command.py", "def run_lab(*args, **options): raise SystemExit(99)")
     return box
 
@@ -237,7 +236,6 @@ def test_the_setting_joins_options_site_and_provider(box):
 
 def test_the_lab_hands_its_options_to_a_guest_that_words_replays_for_the_host(box):
     box.write("my site.toml", "[defaults]")
-    box.write("conformance/lab/guests.py", 'GUESTS = {"trixie": 0}\nDEFAULT_GUEST = "trixie"')
     box.write(
         "conformance/lab/command.py",
         """

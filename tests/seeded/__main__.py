@@ -101,7 +101,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         command.add_argument("--minutes", type=float, default=10, help="reboot after this long")
         command.add_argument("--once", action="store_true", help="stop after one boot")
     commands.choices["explore"].add_argument(
-        "--seconds", type=float, default=600, help="for each bug, and a tenth of it for each variant"
+        "--seconds", type=float, default=600, help="for each bug; a variant gets a tenth"
     )
     command = commands.add_parser("under", help="run a command in a guest, with faults on")
     command.set_defaults(act=run_under)
