@@ -35,6 +35,7 @@ TOLERATED = {
     "send-errno": "a refused send returns a negative number",
     "receive-errno": "a QP's refused receive does",
     "srq-errno": "an SRQ's does",
+    "no-bad-wr-after-a-fault": "a QP that may have failed refuses a list, and names no request",
     "solicited-is-silent": "a solicited message raises no event",
     "error-is-silent": "a failed completion raises no solicited event",
     "sender-is-solicited": "a solicited send raises an event at the sender",

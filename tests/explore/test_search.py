@@ -17,12 +17,13 @@ from conformance.explore.shrinking import shrink
 from conformance.harness.replay import BROKEN, HELD, replay
 from conformance.outcome import Violation
 from conformance.results import exploring
+from conformance.results.expectations import explanation
 from conformance.results.history import read_history
 from conformance.results.journal import Journal, recover
 from conformance.results.model import CaseResult, merge_rounds
 from conformance.rules import catalogue
 from conformance.steerings import STEERINGS
-from tests.explore.lazy_device import CLAIMS, LazyTestbed, faultless
+from tests.explore.lazy_device import CLAIMS, LazyDevice, LazyTestbed, faultless
 
 ROOT = Path(__file__).parents[2]
 BATCH = "explore.programs/batch/number=1"
@@ -125,3 +126,20 @@ def test_every_rule_that_the_oracle_names_exists():
     named = set(re.findall(r'"((?:errors|inline|mw|recv|ud|visibility|cq)\.[a-z-]+)"', source))
     assert len(named) > 25
     assert named <= set(catalogue())
+
+
+@pytest.mark.parametrize(("lost", "is_known"), [(8, True), (1, False)])
+def test_only_a_result_that_is_missing_whole_is_rxes_known_one(monkeypatch, lost, is_known):
+    def step(device, name, correct=LazyDevice._step):
+        sinks = [part for request, _ in device.waiting[name][:1] for part in request.gather]
+        before, went_on = device._read(sinks), correct(device, name)
+        device._write(sinks, before[:lost] + device._read(sinks)[lost:])
+        return went_on
+
+    monkeypatch.setattr(LazyDevice, "_step", step)
+    program = p.Program((p.Connection(),), (p.Post(0, (p.Work(Op.READ),)),))
+    failure = search.play(LazyTestbed().rig(), program, 10)[1]
+    result = CaseResult(failure.id, failure.rule, "fail", failure.params, str(failure.violation))
+    result.evidence = failure.violation.evidence
+    (rxe,) = (each for each in load_providers(catalogue()) if each.name == "rxe")
+    assert bool(explanation(result, rxe.deviations)) == is_known

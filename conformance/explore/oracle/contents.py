@@ -81,15 +81,19 @@ def _holds(arrival: Arrival, message: Send, reading: Reading, wrong: int, skip: 
 def _objection_to(cell: Cell, expected: bytes, seen: bytes, offset: int) -> Objection:
     wrong = _wrong(expected, seen)
     covering = [write for write in cell.writes if write.start <= wrong[0] < write.end]
+    found = _described(wrong)
     if covering:
         write = covering[-1]
         rule, about, check, what = write.rule, write.about, "bytes.written", "hold what was sent"
+        if write.is_result:
+            check, what = "bytes.result-buffer-of-fetch", "hold what was fetched"
+            found = "nothing was written" if seen == cell.content else found
     else:
         rule, about, check, what = cell.rule, cell.about, "bytes.untouched", "stay as it was"
     # Up to the next byte that another run may find different.
     edges = [edge for write in cell.writes for edge in (write.start, write.end) if edge > wrong[0]]
     holds = Holds(expected[wrong[0] : min(edges, default=len(seen))], offset + wrong[0])
-    words = f"a buffer of {len(seen)} bytes to {what}", _described(wrong)
+    words = f"a buffer of {len(seen)} bytes to {what}", found
     return Objection(rule, check, *words, *about, holds)
 
 

@@ -21,6 +21,7 @@ class Write:
     rule: str
     about: tuple[str, str]  # the type of QP and the opcode
     ended: bool = False
+    is_result: bool = False  # of a READ or an atomic, at its initiator
 
 
 @dataclass(eq=False)

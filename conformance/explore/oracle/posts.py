@@ -202,6 +202,7 @@ def _fetch(world: World, send: Send, data: bytes | None, is_served: bool, follow
         send.local_writes.append(
             write := _write(world, part, reach * is_served, piece, stream, rule, send.about)
         )
+        write.is_result = True
         if blamed := send.certain_fault:
             write.cell.rule = blamed.rule
 

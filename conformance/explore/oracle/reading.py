@@ -170,6 +170,9 @@ class Oracle:
     def _post_send(self, call: post.PostSend, outcome: Outcome | None) -> None:
         world, sender = self.world, self.world.qps[call.qp]
         excused = posts.excuses(world, sender, call.requests)
+        names_none = outcome and outcome.code and outcome.bad_index is None
+        if names_none and not sender.sound and world.steers("no-bad-wr-after-a-fault"):
+            outcome = None  # any of them may be in the queue
         taken = posts.accepted(world, outcome or _ACCEPTED, excused, sender.kind, "send-errno")
         for request in call.requests[:taken]:
             route = call.routes[request.route] if call.routes else None
