@@ -57,5 +57,12 @@ def faulty(end: End, content: bytes | int, fault: str, right: int) -> Buffer:
     return buffer
 
 
+def as_a_source(stage: Stage, part: Buffer) -> Buffer:
+    """Of a buffer that is there already: cut at a page's edge, if that gets round a deviation."""
+    if _crosses_soon(part) and stage.steers("short-sources-across-pages"):
+        return part.part(0, -part.address % mmap.PAGESIZE)
+    return part
+
+
 def _crosses_soon(part: Buffer) -> bool:
     return part.length <= _SHORT and part.address % mmap.PAGESIZE + part.length > mmap.PAGESIZE

@@ -80,6 +80,8 @@ def request_for(stage: Stage, end: End, work: Work, follows_a_read: bool) -> Req
     fence, remote, gather = work.fence and reliable, Buffer(0, 0), None
     if op in (*WRITES, *FETCHES):
         remote, is_ordered = _remote(stage, end, work, length)
+        if op is Op.READ and not work.fault:
+            remote = buffers.as_a_source(stage, remote)
         length, fence = remote.length, fence or is_ordered
         if not length:
             remote = Buffer(0, 0, rkey=_NO_KEY)
@@ -203,7 +205,7 @@ def _fetched(stage: Stage, end: End, length: int, pieces: int) -> tuple[Buffer, 
     parts = []
     for part in end.fetched[:pieces] if stage.qp(end).reliable else ():
         if length:
-            parts.append(part.part(0, min(length, part.length)))
+            parts.append(buffers.as_a_source(stage, part.part(0, min(length, part.length))))
             length -= parts[-1].length
     return tuple(parts)
 
