@@ -8,25 +8,21 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from conformance.lab.cache import cache_key
 from conformance.lab.host import termination_as_interrupt
 from conformance.outcome import SetupError
+from tests.seeded.records import folder_for
 
 from . import table
-from .build import HERE, PROVIDERS
+from .build import PROVIDERS
 from .measure import SUITE, TARGETS, THEIRS, Run, advance, provider_of
 from .tally import tally
 
 UNFINISHED = 3
-_ROOT = HERE.parents[1]
 
 
 def default_folder() -> Path:
     """Named after the source, so that runs add up only while the suite has not changed."""
-    folders = (_ROOT / "conformance", _ROOT / "providers")
-    files = sorted(path for folder in folders for path in folder.rglob("*.*"))
-    texts = [path.read_text() for path in files if path.suffix in (".py", ".c", ".h", ".toml")]
-    return _ROOT / "reports" / f"coverage-{cache_key(texts)}"
+    return folder_for("coverage")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -7,26 +7,21 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from conformance.lab.cache import cache_key
 from conformance.lab.host import termination_as_interrupt
 from conformance.outcome import SetupError
 from tests.seeded.exploring import describe, headline, median_calls, reasons, survivors
-from tests.seeded.records import Records
+from tests.seeded.records import Records, folder_for
 
 from . import exploring, table
 from .bugs import HERE, bugs
 from .score import score
 
 UNFINISHED = 3
-_ROOT = HERE.parents[1]
 
 
 def default_folder(seed: int) -> Path:
     """Named after the source, so that a run resumes only while nothing has changed."""
-    folders = (_ROOT / "conformance", _ROOT / "providers", HERE)
-    files = sorted(path for folder in folders for path in folder.rglob("*.*"))
-    texts = [path.read_text() for path in files if path.suffix in (".py", ".c", ".h", ".toml")]
-    return _ROOT / "reports" / f"replayed-{cache_key(texts, seed)}"
+    return folder_for("replayed", [HERE], seed)
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from conformance.lab.cache import cache_key
 from conformance.lab.job import Job
 from conformance.lab.machine import run_job
 from conformance.lab.project import GUEST_FOLDER
@@ -18,7 +17,7 @@ from . import stability, table
 from .build import guest_files
 from .faults import CORE, HERE, LIBRARIES, all_faults, guest_of, layers_of
 from .guest import JOBS
-from .records import Records
+from .records import Records, folder_for
 
 UNFINISHED = 3
 _ROOT = HERE.parents[1]
@@ -28,10 +27,7 @@ _ALL_JOBS = {**JOBS, "stability": stability}
 
 def default_folder() -> Path:
     """Named after the source, so that a run resumes only while nothing has changed."""
-    folders = (_ROOT / "conformance", _ROOT / "providers", HERE)
-    files = sorted(path for folder in folders for path in folder.rglob("*.*"))
-    texts = [path.read_text() for path in files if path.suffix in (".py", ".c", ".h", ".toml")]
-    return _ROOT / "reports" / f"seeded-{cache_key(texts)}"
+    return folder_for("seeded", [HERE])
 
 
 def boot(words: Sequence[str], seconds: float, share: Path) -> int:

@@ -3,9 +3,21 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
+from conformance.lab.cache import cache_key
 from conformance.results.folder import write_atomically
+
+_ROOT = Path(__file__).parents[2]
+
+
+def folder_for(name: str, more: Sequence[Path] = (), *settings: object) -> Path:
+    """Under reports/, with a hash of the suite's source and of that in `more`."""
+    folders = (_ROOT / "conformance", _ROOT / "providers", *more)
+    files = sorted(path for folder in folders for path in folder.rglob("*.*"))
+    texts = [path.read_text() for path in files if path.suffix in (".py", ".c", ".h", ".toml")]
+    return _ROOT / "reports" / f"{name}-{cache_key(texts, *settings)}"
 
 
 class Records:
